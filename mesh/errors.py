@@ -1,0 +1,51 @@
+"""What can go wrong for a caller. Each message says what happened and what to do next."""
+
+
+class MeshError(Exception):
+    """The base of every error that jobmesh raises."""
+
+    code = "error"
+    exit_status = 1
+
+
+class InvalidError(MeshError, ValueError):
+    """The request is malformed, past a limit, or can't be met. Nothing was changed."""
+
+    code = "invalid"
+    exit_status = 2
+
+
+class NotFoundError(MeshError, LookupError):
+    """There is no such job, node, queue, account or reservation."""
+
+    code = "not_found"
+
+
+class DeniedError(MeshError):
+    """The caller may not do that."""
+
+    code = "denied"
+
+
+class UnavailableError(MeshError):
+    """A part of the cluster didn't answer or can't serve now. Nothing was changed."""
+
+    code = "unavailable"
+    exit_status = 69
+
+
+class UnansweredError(UnavailableError):
+    """A change was sent and not answered. If it hasn't been made by now, it never will be.
+
+    Repeating a submission with `key` settles it, and makes one job either way.
+    """
+
+    code = "unanswered"
+    exit_status = 75
+    key = ""
+
+
+BY_CODE: dict[str, type[MeshError]] = {
+    kind.code: kind
+    for kind in (InvalidError, NotFoundError, DeniedError, UnavailableError, UnansweredError)
+}

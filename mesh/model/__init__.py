@@ -1,0 +1,1 @@
+"""The data model. Commands import only the modules that don't need msgspec."""

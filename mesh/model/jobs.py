@@ -1,0 +1,137 @@
+"""Jobs, their attempts and steps, and their history. Times are on the cluster's clock."""
+
+from typing import Literal
+
+from mesh.model.ranges import Ranges
+from mesh.model.record import Record, Value
+from mesh.model.resources import Allocation, Kind
+from mesh.model.states import JobState
+
+
+class Attachment(Value, frozen=True):
+    """Where a job's streams go: a channel of the command that waits on `host`."""
+
+    host: str
+    channel: bytes
+
+
+class Spec(Value, frozen=True):
+    """What was submitted. An array's tasks share one."""
+
+    name: str
+    uid: int
+    gid: int
+    kind: Kind
+    argv: tuple[bytes, ...]  # the command, or the script's arguments
+    cwd: bytes
+    environment: bytes  # the hash of the submitter's environment
+    script: bytes = b""  # the hash of the script, if there is one
+    variables: tuple[bytes, ...] = ()  # NAME=VALUE, set on top of the environment
+    input: bytes = b""  # patterns for paths; empty for /dev/null or the attached command
+    output: bytes = b""
+    error: bytes = b""  # empty to go where the output goes
+    truncate: bool = False
+    umask: int = 0o022
+    rlimits: tuple[tuple[str, int], ...] = ()  # soft limits by name, such as STACK; -1 for none
+    requeue: bool = True
+    nice: int = 0
+    boost: int = 0
+    begin: float = 0.0
+    comment: str = ""
+    host: str = ""  # where it was submitted
+    attachment: Attachment | None = None
+
+
+class Dependency(Value, frozen=True):
+    type: Literal["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"]
+    job: int = 0  # 0 for singleton
+    index: int | None = None  # one task of the array `job`
+    delay: int = 0  # seconds after the start, for "after"
+
+
+class Outcome(Value, frozen=True):
+    """How an attempt or a step ended."""
+
+    code: str  # a key of END_REASONS
+    reason: str = ""
+    exit_code: int | None = None  # 128 + the signal, if one killed it
+    signal: int | None = None
+    elapsed: float = 0.0  # on the node's own monotonic clock
+    cpu_time: float = 0.0
+    peak_mem: int = 0
+
+
+class Step(Record):
+    """Tasks started inside an attempt's allocation."""
+
+    number: int
+    name: str
+    slots: Allocation
+    started_at: float
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+
+
+class Attempt(Record):
+    number: int
+    slots: Allocation
+    placed_at: float
+    started_at: float | None = None
+    stop: Outcome | None = None  # why it is being stopped, which outranks how it then exits
+    stopped_at: float | None = None
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+    steps: list[Step] = []
+
+
+class Tasks(Record):
+    """An array's tasks. Those that never started are ranges; the others are jobs of their own."""
+
+    indexes: Ranges
+    throttle: int = 0
+    pending: Ranges = ()
+    held: Ranges = ()
+    cancelled: Ranges = ()
+    started: dict[JobState, int] = {}  # how many of the others are in each state
+    gates: dict[int, Ranges] = {}  # by array: the indexes still waiting on it, for "aftercorr"
+    exit_code: int = 0  # the highest so far
+    started_at: float | None = None
+
+
+class Job(Record):
+    """A plain job, an array (which has `tasks`) or one of its tasks (which has `array`)."""
+
+    id: int
+    spec: int  # the id of the job that the spec was stored with
+    state: JobState
+    submitted_at: float
+    queued_at: float  # its age counts from here
+    code: str = ""  # a key of WAIT_REASONS or END_REASONS
+    reason: str = ""
+    held_by_operator: bool = False
+    ended_at: float | None = None
+    array: int | None = None
+    index: int | None = None
+    tasks: Tasks | None = None
+    attempts: list[Attempt] = []
+    requeues: int = 0  # automatic ones since it was last submitted, rerun or released
+    waits_for: tuple[Dependency, ...] = ()  # those not yet met
+    waits_for_any: bool = False
+    not_before: float = 0.0
+    events: int = 0  # how many its history has
+
+    @property
+    def label(self) -> str:
+        return str(self.id) if self.array is None else f"{self.array}_{self.index}"
+
+
+class Event(Value, frozen=True):
+    """A line of a job's history, committed with the change that it records."""
+
+    job: int
+    number: int
+    at: float
+    attempt: int
+    source: str  # the agent or user that caused it
+    event: str
+    detail: str = ""

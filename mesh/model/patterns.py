@@ -1,0 +1,28 @@
+"""Patterns for a job's files, such as `logs/%x-%j.out`."""
+
+import posixpath
+import re
+
+DEFAULT_OUTPUT = b"mesh-%i.out"
+
+
+def expand(pattern: bytes, cwd: bytes, fields: dict[bytes, str]) -> bytes:
+    """The absolute path. A letter that `fields` lacks stays as written; `%4j` pads with zeros.
+
+    %i is the id (12 or 12_7), %j the integer id, %A and %a the array's id and the task's index,
+    %x the name, %u the user, %N the first node, and %% a percent sign.
+    """
+
+    def fill(match: re.Match[bytes]) -> bytes:
+        width, letter = match.groups()
+        if letter == b"%":
+            return b"%"
+        if letter not in fields:
+            return match[0]
+        # A job's name must not pick the folder.
+        value = fields[letter].replace("/", "_").encode()
+        return value.zfill(int(width or 0)) if value.isdigit() else value
+
+    if not pattern:
+        return b""
+    return posixpath.join(cwd, re.sub(rb"%([0-9]?)([A-Za-z%])", fill, pattern))

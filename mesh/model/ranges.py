@@ -1,0 +1,160 @@
+"""Sets of array indexes, kept as runs so that a million tasks cost as little as one.
+
+A run is (first, last, step). Runs are sorted, and each ends before the next begins.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+
+from mesh.errors import InvalidError
+from mesh.model import limits
+from mesh.model.text import quoted
+
+Run = tuple[int, int, int]
+Ranges = tuple[Run, ...]
+
+
+def _span(run: Run) -> range:
+    return range(run[0], run[1] + 1, run[2])
+
+
+def _joined(spans: Iterable[range]) -> Ranges:
+    """Runs from ascending spans, with those that continue each other made one."""
+    runs: list[Run] = []
+    for span in spans:
+        if not span:
+            continue
+        first, last, step = span[0], span[-1], span.step if len(span) > 1 else 1
+        if runs:
+            start, end, stride = runs[-1]
+            gap = first - end
+            if (start == end or stride == gap) and (first == last or step == gap):
+                runs[-1] = (start, last, gap)
+                continue
+            if start + stride == end and stride > 1 and gap == step:
+                # A chance pair such as 1,5 gives its second index to the run that follows.
+                runs[-1], first = (start, start, 1), end
+        runs.append((first, last, step))
+    return tuple(runs)
+
+
+def of(numbers: Iterable[int]) -> Ranges:
+    return _joined(range(n, n + 1) for n in sorted(set(numbers)))
+
+
+def size(runs: Ranges) -> int:
+    return sum((last - first) // step + 1 for first, last, step in runs)
+
+
+def each(runs: Ranges) -> Iterator[int]:
+    for run in runs:
+        yield from _span(run)
+
+
+def contains(runs: Ranges, index: int) -> bool:
+    at = bisect_left(runs, index, key=lambda run: run[1])
+    return at < len(runs) and index in _span(runs[at])
+
+
+def union(*sets: Ranges) -> Ranges:
+    spans: list[range] = []
+    woven: list[range] = []  # spans that overlap each other
+    end = -1
+    for run in sorted(run for runs in sets for run in runs):
+        if run[0] > end:
+            spans += _unwoven(woven)
+            woven = []
+        woven.append(_span(run))
+        end = max(end, run[1])
+    return _joined(spans + _unwoven(woven))
+
+
+def _unwoven(spans: list[range]) -> list[range]:
+    if len(spans) < 2:
+        return spans
+    if all(span.step == 1 for span in spans):
+        return [range(spans[0].start, max(span.stop for span in spans))]
+    return [_span(run) for run in of(n for span in spans for n in span)]
+
+
+def split(runs: Ranges, chosen: Ranges) -> tuple[Ranges, Ranges]:
+    """The indexes of `runs` that are in `chosen`, and those that aren't."""
+    inside: list[range] = []
+    outside: list[range] = []
+    for run in runs:
+        rest = _span(run)
+        at = bisect_left(chosen, run[0], key=lambda other: other[1])
+        while rest and at < len(chosen) and chosen[at][0] <= run[1]:
+            pick = _span(chosen[at])
+            low, high = bisect_left(rest, pick.start), bisect_left(rest, pick.stop)
+            outside.append(rest[:low])
+            overlap, rest = rest[low:high], rest[high:]
+            if overlap.step % pick.step == 0:
+                (inside if overlap and overlap[0] in pick else outside).append(overlap)
+            else:
+                for n in overlap:
+                    (inside if n in pick else outside).append(range(n, n + 1))
+            at += 1
+        outside.append(rest)
+    return _joined(inside), _joined(outside)
+
+
+def without(runs: Ranges, chosen: Ranges) -> Ranges:
+    return split(runs, chosen)[1]
+
+
+def parse(text: str) -> Ranges:
+    """Read `1-1000`, `0-15:4` or `1,3,7-9`."""
+    if len(text) > limits.RANGE_CHARACTERS:
+        raise InvalidError(
+            f"the list of indexes has {len(text):,} characters; the limit is"
+            f" {limits.RANGE_CHARACTERS:,}. Use ranges, or split the array."
+        )
+    runs: list[Run] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?", part.strip())
+        if not match:
+            raise InvalidError(
+                f"{quoted(text)} is not a list of indexes. Write it like 1-100, 0-15:4 or 1,3,7-9."
+            )
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if last < first:
+            raise InvalidError(f"the range {quoted(part)} runs backwards. Write {last}-{first}.")
+        if step == 0:
+            raise InvalidError(f"the range {quoted(part)} has a step of 0. Use 1 or more.")
+        last -= (last - first) % step
+        runs.append((first, last, step if last > first else 1))
+    if (count := size(tuple(runs))) > limits.ARRAY_TASKS:
+        raise InvalidError(
+            f"{quoted(text)} names {count:,} tasks; the limit is {limits.ARRAY_TASKS:,}."
+            " Split the array."
+        )
+    if (highest := max(run[1] for run in runs)) > limits.ARRAY_INDEX:
+        raise InvalidError(
+            f"the index {highest:,} is over the limit of {limits.ARRAY_INDEX:,}. Use smaller ones."
+        )
+    return union(tuple(runs))
+
+
+def parse_array(text: str) -> tuple[Ranges, int]:
+    """Read `1-1000%50`: the indexes, and how many may run at once (0 for any number)."""
+    indexes, percent, throttle = text.partition("%")
+    if percent and not re.fullmatch(r"0*[1-9][0-9]{0,8}", throttle.strip()):
+        raise InvalidError(
+            f"{quoted(text)} needs a number above 0 after the %. Write it like 1-1000%50."
+        )
+    return parse(indexes), int(throttle or 0)
+
+
+def format_ranges(runs: Ranges) -> str:
+    return ",".join(map(_format_run, runs))
+
+
+def _format_run(run: Run) -> str:
+    first, last, step = run
+    if first == last:
+        return str(first)
+    if step == 1:
+        return f"{first}-{last}"
+    return f"{first},{last}" if first + step == last else f"{first}-{last}:{step}"

@@ -1,0 +1,69 @@
+"""Durations and sizes, as people write them."""
+
+import re
+
+from mesh.errors import InvalidError
+from mesh.model import limits
+from mesh.model.text import quoted
+
+_NUMBER = r"([0-9]{1,20})(?:\.([0-9]{1,20}))?"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_TIME_UNIT = r"(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)"
+_PART = rf"{_NUMBER} ?{_TIME_UNIT} ?"
+_CLOCK = r"(?:([0-9]{1,9})-)?([0-9]{1,12})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?"
+
+
+def _scaled(whole: str, fraction: str | None, unit: int) -> int:
+    """Exact, and rounded up so that a small amount never turns into "none"."""
+    fraction = fraction or ""
+    return -(-int(whole + fraction) * unit // int(10 ** len(fraction)))
+
+
+def parse_duration(text: str) -> int:
+    """Seconds, or 0 for no limit. Takes `1h30m`, and Slurm's forms, where `30` is minutes."""
+    word = text.strip().lower()
+    if word in ("unlimited", "infinite", "none"):
+        return 0
+    if clock := re.fullmatch(_CLOCK, word):
+        days, *rest = clock.groups()
+        fields = [int(field) for field in rest if field is not None]
+        units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
+        seconds = int(days or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False))
+    elif len(word) < 100 and re.fullmatch(f"(?:{_PART})+", word):
+        seconds = sum(_scaled(n, f, _SECONDS[unit[0]]) for n, f, unit in re.findall(_PART, word))
+    else:
+        raise InvalidError(
+            f"{quoted(text)} is not a duration. Write it like 90s, 30m, 2h, 1:30:00 or 2-12:00:00."
+        )
+    if seconds > limits.DURATION_SECONDS:
+        raise InvalidError(f"{quoted(text)} is over 100 years. Write 0 for no limit.")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """`0:06`, `1:03:00` or `1-02:00:00`, which `parse_duration` reads back."""
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}-{hour:02}:{minute:02}:{second:02}"
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
+def parse_size(text: str) -> int:
+    """Bytes. Units are powers of 1024 in any case, and a bare number is megabytes, as in Slurm."""
+    match = re.fullmatch(rf"{_NUMBER} ?(?:([kmgtp])(?:i?b)?|(b))?", text.strip().lower())
+    if not match:
+        raise InvalidError(f"{quoted(text)} is not a size. Write it like 500M, 16G or 1.5T.")
+    whole, fraction, prefix, in_bytes = match.groups()
+    size = _scaled(whole, fraction, 1 << 10 * "bkmgtp".index(prefix or in_bytes or "m"))
+    if size > limits.SIZE_BYTES:
+        raise InvalidError(f"{quoted(text)} is over the largest size, 1024P. Ask for less.")
+    return size
+
+
+def format_size(size: int) -> str:
+    """At most one decimal, rounded down, so that asking for the result never asks for more."""
+    power = min(5, max(0, size.bit_length() - 1) // 10)
+    whole, tenth = divmod(size * 10 >> 10 * power, 10)
+    return f"{whole}{f'.{tenth}' if tenth else ''}{'BKMGTP'[power]}"

@@ -1,0 +1,13 @@
+"""Message shapes and their version.
+
+`requests`, `views` and `local` are what commands say and hear, as TypedDicts, which cost a command
+nothing to import and which agents validate with msgspec. The rest pass only between agents.
+"""
+
+VERSION = 1
+# Room for a script, an environment and arguments at their limits.
+MAX_MESSAGE_BYTES = 16 << 20
+
+CONTROLLER = "controller"
+SCHEDULER = "scheduler"
+BROKER = "broker"

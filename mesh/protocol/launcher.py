@@ -1,0 +1,80 @@
+"""Between a node agent and its launcher, which has only the standard library.
+
+The agent starts it as `python -I -S agents/launcher/__main__.py FOLDER`, in a session of its own.
+In FOLDER the launcher holds a POSIX lock on LOCK for as long as it lives, and listens on SOCKET.
+A frame is a 4-byte big-endian length and a tuple in `marshal` format 4.
+
+It serves one agent at a time, and reads the last one's connection to its end before it greets the
+next. It also reports the attempts that an earlier launcher in FOLDER left, after killing what is
+left of them. On SIGTERM it stops every job, with the code "shutdown", and exits.
+
+To the launcher:
+    ("start", key, Start)       ignored if it knows the key
+    ("stop", key, grace)        SIGTERM to every process, and SIGKILL after `grace` seconds; a
+                                repeat can only bring that forward; ignored for an unknown key
+    ("forget", key)             the end is stored, so its record can go
+    ("stream", key, fd, kind, offset, data)     see local.StreamFrame
+    ("ping",)
+
+From the launcher:
+    ("hello", Hello)            first on every connection
+    ("started", key)            at the fork
+    ("note", key, text)         for the job's history, such as that it is blocked opening a file
+    ("ended", key, End)         no process is left, and its output is delivered or given up
+    ("stream", key, fd, kind, offset, data)
+    ("pong",)
+"""
+
+from typing import TypedDict
+
+VERSION = 1
+LOCK = "launcher.lock"
+SOCKET = f"launcher-{VERSION}.sock"
+
+Key = tuple[str, int, int]  # node, job, attempt
+Route = tuple[str, bytes, int]  # an attached job's host, channel and owner's uid
+
+
+class Start(TypedDict):
+    user: str
+    uid: int
+    gid: int
+    argv: tuple[bytes, ...]  # the command, or the script's arguments
+    script: bytes | None
+    cwd: bytes
+    environment: bytes  # NAME=VALUE entries, each followed by a NUL
+    variables: tuple[bytes, ...]  # NAME=VALUE to set, or a bare NAME to unset, in order
+    # Absolute paths. An empty one is streamed if there is a route. Otherwise input is /dev/null,
+    # and errors go where the output goes, as they also do when only `output` is given.
+    input: bytes
+    output: bytes
+    error: bytes
+    truncate: bool
+    umask: int
+    rlimits: tuple[tuple[str, int], ...]
+    time_limit: int  # seconds; 0 for none
+    kill_wait: float
+    cpus: int
+    mem: int
+    route: Route | None
+
+
+class End(TypedDict):
+    # "success", "exit_code", "signal", "time_limit", "launch_failed" (the user's doing), "refused"
+    # (the node's, and nothing ran), "shutdown", "launcher_died", or "node_lost" after a reboot;
+    # "cancelled" if a stop came before the job's first process had exited.
+    code: str
+    reason: str
+    exit_code: int | None
+    signal: int | None
+    elapsed: float
+    cpu_time: float
+    peak_mem: int
+    survivors: str  # names the processes that SIGKILL didn't end, if any
+
+
+class Hello(TypedDict):
+    version: int
+    pid: int
+    containment: str  # "cgroup" or "subreaper"
+    attempts: list[tuple[Key, Route | None, End | None]]  # all that are not forgotten

@@ -1,0 +1,309 @@
+"""What agents send each other through the broker. Any of it may be lost, repeated or late."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from mesh.model.jobs import Attachment, Outcome
+from mesh.model.nodes import Health, Node
+from mesh.model.queues import Queue, Reservation
+from mesh.model.record import Record, Value
+from mesh.model.resources import Allocation, Kind
+from mesh.model.shares import Account, Member
+
+Role = Literal["broker", "controller", "scheduler", "login", "node"]
+
+
+class Peer(Value, frozen=True):
+    """A sender, as the broker stamps it from the key that it connected with."""
+
+    name: str
+    role: Role
+
+
+class Tagged(Struct, tag=True, tag_field="t", omit_defaults=True, gc=False):
+    pass
+
+
+# The broker.
+
+
+class Pong(Tagged):
+    """Answers the empty message by which a peer announces itself."""
+
+
+class Joined(Tagged):
+    """A peer has connected. Only a hint, which saves waiting for the next heartbeat."""
+
+    peer: Peer
+
+
+# Commands' calls: between a front (a login agent, or that half of a node agent) and the controller.
+
+
+class Hail(Tagged):
+    """A front's heartbeat."""
+
+    channels: tuple[bytes, ...] = ()  # of the commands attached now
+    closed: tuple[bytes, ...] = ()  # of those that lately went away
+
+
+class Beat(Tagged):
+    """The controller's clock, on which a call's expiry is stated."""
+
+    epoch: int
+    clock: float
+    interval: float
+
+
+class Caller(Value, frozen=True):
+    uid: int
+    gid: int
+    user: str
+    groups: tuple[str, ...] = ()
+
+
+class Call(Tagged):
+    id: int
+    caller: Caller
+    verb: str
+    key: str
+    body: bytes
+    epoch: int
+    expires: float
+
+
+class Answer(Tagged):
+    id: int
+    epoch: int
+    body: bytes = b""
+    code: str = ""
+    message: str = ""
+
+
+class Expired(Tagged):
+    """The call was not begun. The front may state its expiry anew, if it has time left."""
+
+    id: int
+    beat: Beat
+
+
+class Stream(Tagged):
+    """A StreamFrame on its way between a front and a node. The front stamps `uid`."""
+
+    channel: bytes
+    uid: int
+    job: int
+    attempt: int
+    fd: int
+    kind: Literal["data", "end", "ack", "resend"]
+    offset: int
+    data: bytes = b""
+
+
+# Between the controller and nodes. A session is one life of a node's core. Orders are numbered and
+# addressed to a session, and a node ignores any older than the newest it has seen. That turns
+# lateness into loss, which resending mends, so a late launch can't revive a finished attempt.
+
+
+class Launch(Record):
+    job: int
+    attempt: int
+    user: str
+    uid: int
+    gid: int
+    argv: tuple[bytes, ...]
+    cwd: bytes
+    environment: bytes  # a hash, like `script`
+    variables: tuple[bytes, ...]
+    input: bytes
+    output: bytes
+    error: bytes
+    umask: int
+    rlimits: tuple[tuple[str, int], ...]
+    time_limit: int
+    kill_wait: float
+    cpus: int
+    mem: int
+    script: bytes = b""
+    truncate: bool = False
+    attachment: Attachment | None = None
+    blobs: dict[bytes, bytes] = {}  # by hash: those that the node isn't known to have
+
+
+class Stop(Value, frozen=True):
+    job: int
+    attempt: int
+    grace: float  # seconds from SIGTERM to SIGKILL
+
+
+class Orders(Tagged):
+    cluster: str
+    epoch: int
+    serial: int
+    session: int
+    interval: float  # between heartbeats
+    # On the node's own clock. After it the node may have been given up, so it launches nothing.
+    lease: float
+    sync: bool = False  # asks for a full report
+    launches: list[Launch] = []
+    stops: list[Stop] = []
+    forgets: list[tuple[int, int]] = []  # (job, attempt) whose ends are stored
+
+
+class AttemptReport(Value, frozen=True):
+    job: int
+    attempt: int
+    # "missing" means that the launch named a blob which the node doesn't have.
+    state: Literal["running", "ended", "missing"]
+    outcome: Outcome | None = None
+    note: str = ""  # something for the job's history
+    survivors: str = ""  # processes that SIGKILL didn't end
+
+
+class Inventory(Value, frozen=True):
+    boot: str
+    cpus: int
+    mem: int
+    gpus: tuple[str, ...] = ()
+    containment: str = ""
+
+
+class Report(Tagged):
+    """A node's heartbeat and news. With `inventory` it lists every attempt that the node knows."""
+
+    session: int
+    clock: float
+    epoch: int  # of the newest orders that it has seen, like `serial`
+    serial: int
+    attempts: list[AttemptReport] = []
+    inventory: Inventory | None = None
+    heartbeat: bool = False  # wants an answer
+    fault: str = ""  # why it can't work, although it can talk
+
+
+# Between the controller and the scheduler. Each change states a thing's whole new value.
+
+
+class NodeIs(Tagged):
+    node: Node
+    health: Health
+
+
+class Waiting(Tagged):
+    """A job that nothing but the scheduler keeps from starting."""
+
+    job: int
+    label: str
+    kind: Kind
+    queued_at: float  # for an array, when its last task started
+    count: int = 1  # how many of an array's tasks may start now
+    nice: int = 0  # higher goes later; never negative
+    boost: int = 0  # an operator's; higher goes first, and negative last
+
+
+class Running(Tagged):
+    """A job that holds an allocation. A started task has an id of its own, not its array's."""
+
+    job: int
+    label: str
+    kind: Kind
+    slots: Allocation
+    since: float
+
+
+class Gone(Tagged):
+    """The job neither waits for the scheduler nor runs. It may never have been mentioned."""
+
+    job: int
+
+
+class Policies(Tagged):
+    """All of these, whenever any changes."""
+
+    queues: list[Queue]
+    reservations: list[Reservation]
+    accounts: list[Account]
+    policy: Literal["default", "easy", "fcfs"] = "default"
+    kill_wait: float = 0.0  # a job may outlast its time limit by this much
+
+
+class MemberIs(Tagged):
+    member: Member
+    removed: bool = False
+
+
+Change = NodeIs | Waiting | Running | Gone | Policies | MemberIs
+
+
+class Subscribe(Tagged):
+    """Asks for a snapshot. A scheduler picks a new `stream` each time that it loses the thread."""
+
+    stream: int
+
+
+class Feed(Tagged):
+    """Changes, numbered from 0 within a stream and an epoch; empty, it is a heartbeat.
+
+    The snapshot is simply the first changes. Feed 0 is always the start of one.
+    """
+
+    stream: int
+    epoch: int
+    number: int
+    clock: float
+    answered: int  # the last proposal whose results are in this or an earlier feed
+    ready: bool  # the scheduler now knows all that the controller does, and may propose
+    changes: list[Change] = []
+    wall_offset: float = 0.0  # add it to the cluster's clock for Unix time
+
+
+class Placement(Value, frozen=True):
+    job: int  # an array's id starts its next task
+    slots: Allocation
+
+
+class Propose(Tagged):
+    """Numbered from 1 and resent until a feed answers it. Only one is unanswered at a time.
+
+    Repeating the last number, with nothing in it, is the scheduler's heartbeat.
+    """
+
+    stream: int
+    epoch: int
+    number: int
+    placements: list[Placement] = []
+    # Why each kind waits, where that has changed: a key of WAIT_REASONS and a short sentence. An
+    # empty key means that no job of the kind is left.
+    reasons: list[tuple[Kind, str, str]] = []
+
+
+class Explain(Tagged):
+    """Asks why a job waits. The scheduler sends `front` an Answer that holds a WhyView."""
+
+    front: str
+    call: int
+    epoch: int
+    job: Waiting  # with an id of 0 for a dry run
+    utc_offset: int = 0
+
+
+Message = (
+    Pong
+    | Joined
+    | Hail
+    | Beat
+    | Call
+    | Answer
+    | Expired
+    | Stream
+    | Orders
+    | Report
+    | Subscribe
+    | Feed
+    | Propose
+    | Explain
+)
+
+# A recipient's name and a message: what every core gives its service to send.
+Letter = tuple[str, Message]

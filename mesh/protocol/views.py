@@ -1,0 +1,183 @@
+"""What the controller answers. `--json` prints these, so their keys are public.
+
+Times are Unix times, sizes bytes and durations seconds.
+"""
+
+from typing import TypedDict
+
+
+class JobView(TypedDict):
+    """A job, one task of an array, a range of tasks that never started, or a whole array."""
+
+    id: str  # 12, 12_7 or 12_[8-1000]
+    number: int | None  # its own integer id, which a task gets when it starts
+    array: int | None
+    index: int | None
+    tasks: int  # how many tasks this stands for
+    name: str
+    user: str
+    account: str
+    queue: str
+    state: str
+    reason: str  # in words; empty while it runs as it should
+    reason_code: str
+    exit_code: int | None
+    signal: int | None
+    attempt: int  # the current one; for a waiting job, the next
+    stuck: bool
+    nodes: list[str]
+    cpus: int
+    mem: int
+    gpus: int
+    time_limit: int | None
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    elapsed: float
+
+
+class AttemptView(TypedDict):
+    attempt: int
+    nodes: list[str]
+    started_at: float | None
+    ended_at: float | None
+    reason: str
+    reason_code: str
+    exit_code: int | None
+    signal: int | None
+    cpu_time: float
+    peak_mem: int
+
+
+class JobDetail(JobView):
+    request: str  # in words
+    dependency: str  # what it still waits for
+    begin: float | None
+    nice: int
+    boost: int
+    requeue: bool
+    reservation: str
+    comment: str
+    throttle: int
+    counts: dict[str, int]  # tasks by state
+    attempts: list[AttemptView]
+    attached: bool  # it belongs to a `mesh run`
+    # Only for its owner and operators; others get them empty. JSON shows bytes as text.
+    argv: list[bytes]
+    script: bool
+    cwd: bytes
+    output: bytes  # absolute; the pattern, for a whole array or while the name isn't known
+    error: bytes
+
+
+class JobPage(TypedDict):
+    jobs: list[JobView]  # by integer id, so an array's tasks may lie among other jobs
+    next: list[int]  # empty on the last page
+
+
+class Progress(TypedDict):
+    done: bool
+    counts: dict[str, int]  # tasks by state
+    exit_code: int  # the highest so far
+
+
+class Failure(TypedDict):
+    id: str
+    code: str  # a key of errors.BY_CODE
+    message: str
+
+
+class Changed(TypedDict):
+    changed: list[str]
+    unchanged: list[str]  # already as asked, such as a cancelled job that had ended
+    failures: list[Failure]
+    next: list[int]  # empty, or the `after` of a further request with a new key
+
+
+class WhyView(TypedDict):
+    id: str  # empty for a dry run
+    state: str
+    reason_code: str  # empty if a dry run would start now
+    lines: list[str]
+    start_by: float | None
+
+
+class EventView(TypedDict):
+    id: str
+    at: float
+    attempt: int
+    source: str
+    event: str
+    detail: str
+
+
+class EventPage(TypedDict):
+    events: list[EventView]
+    next: int | None
+
+
+class NodeView(TypedDict):
+    name: str
+    state: str  # idle, busy, draining, drained, or its health where that isn't "up"
+    reason: str
+    author: str
+    since: float | None
+    cpus: int
+    mem: int
+    gpus: int
+    cpus_used: int
+    mem_used: int
+    gpus_used: int
+    features: list[str]
+    jobs: list[str]
+    containment: str  # cgroup or subreaper; empty until it has joined
+
+
+class ShareView(TypedDict):
+    account: str
+    user: str  # empty in an account's own row
+    depth: int
+    shares: int | None  # None for root
+    norm_shares: float
+    usage: float
+    effective_usage: float
+    fair_share: float
+
+
+class ReservationView(TypedDict):
+    name: str
+    nodes: list[str]
+    start: float
+    end: float | None
+    active: bool
+    users: list[str]
+    accounts: list[str]
+    reason: str
+    author: str
+
+
+class StatusView(TypedDict):
+    epoch: int
+    store_error: str
+    scheduler: bool  # whether it answers
+    stopping: bool
+    nodes: dict[str, int]  # by health
+    jobs: dict[str, int]  # live tasks by state
+    stuck: int
+
+
+class TraceRow(TypedDict):
+    """A job that ran, as a workload trace needs it."""
+
+    number: int
+    submitted_at: float
+    started_at: float
+    elapsed: float
+    cpus: int
+    time_limit: int | None
+    user: str
+
+
+class TracePage(TypedDict):
+    rows: list[TraceRow]
+    next: int | None
