@@ -1,0 +1,137 @@
+"""Picks the verb, imports only that, and turns whatever goes wrong into one line."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from mesh import __version__
+from mesh.cli import output
+from mesh.cli.parser import Parser
+from mesh.errors import InvalidError, MeshError, UnansweredError
+from mesh.model.text import quoted, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+SECTIONS = {
+    "Run jobs": {
+        "submit": "queue a script or a command, and print its id",
+        "run": "run a command as a job, attached to this terminal",
+        "wait": "wait for jobs to end",
+        "cancel": "cancel jobs",
+        "hold": "keep waiting jobs from starting",
+        "release": "let held jobs start",
+        "rerun": "start a running or ended job again",
+        "update": "change a waiting job",
+    },
+    "Look at them": {
+        "jobs": "list jobs",
+        "show": "show all that is known of a job",
+        "logs": "print a job's output",
+        "why": "say what a job waits for, or why it ended",
+        "history": "list every event of a job",
+    },
+    "Run the cluster": {
+        "up": "start a cluster on this machine",
+        "down": "stop it",
+        "status": "show its agents and their health",
+        "nodes": "list nodes",
+        "node": "drain, resume or change nodes",
+        "queue": "list, create, change or delete queues",
+        "account": "edit the tree of accounts and users",
+        "share": "show fair share",
+        "reserve": "set nodes aside",
+        "simulate": "replay a workload trace under a policy",
+        "completion": "print a shell's completion script",
+    },
+}
+VERBS = {verb: summary for section in SECTIONS.values() for verb, summary in section.items()}
+
+_EXAMPLES = """\
+Examples:
+  mesh up --nodes 4
+  mesh submit --array 1-100 -- sh -c 'echo task $MESH_ARRAY_INDEX'
+  mesh run -- hostname
+  mesh jobs
+
+`mesh VERB --help` says more, and `mesh --version` gives the version. MESH_DIR names the
+cluster's folder, and MESH_TIMEOUT the seconds that a command waits for an answer (10)."""
+
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def load(verb: str) -> tuple[ModuleType, Parser]:
+    __import__(f"mesh.cli.{verb}")
+    module = sys.modules[f"mesh.cli.{verb}"]
+    description, heading, examples = (module.__doc__ or "").partition("\nExamples:")
+    parser = Parser(prog=f"mesh {verb}", description=description, epilog=heading + examples)
+    module.configure(parser)
+    return module, parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    if len(words) > 1 and words[0] == "help":
+        words = [*words[1:], "--help"]
+    verb = words[0] if words and words[0] in VERBS else ""
+    try:
+        output.prepare()
+        try:
+            return _run(verb, words[1:]) if verb else _without_verb(words)
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        output.discard()
+        return _PIPE_CLOSED
+    except MeshError as error:
+        output.complain(verb, _worded(error))
+        return error.exit_status
+    except OSError as error:
+        output.discard()
+        output.complain(verb, _system_error(error))
+        return 1
+
+
+def _run(verb: str, words: list[str]) -> int:
+    module, parser = load(verb)
+    status: int = module.run(parser.read(words))
+    return status
+
+
+def _without_verb(words: list[str]) -> int:
+    if words and words[0] in ("--version", "-V", "version"):
+        output.lines([f"mesh {__version__}"])
+    elif not words or words[0] in ("--help", "-h", "help"):
+        lines = ["usage: mesh VERB [OPTIONS]", "", "A batch system for a lab's cluster.", ""]
+        for title, section in SECTIONS.items():
+            lines += [f"{title}:", *(f"  {verb:12}{text}" for verb, text in section.items()), ""]
+        output.lines(lines + _EXAMPLES.splitlines())
+    elif words[0].startswith("-"):
+        raise InvalidError(f"a verb must come before {quoted(words[0])}. See `mesh --help`.")
+    else:
+        hint = suggestion(words[0], list(VERBS))
+        hint = hint if hint.startswith("Did") else "See `mesh --help`."
+        raise InvalidError(f"{quoted(words[0])} is not a verb. {hint}")
+    return 0
+
+
+def _worded(error: MeshError) -> str:
+    if option := getattr(error, "option", ""):
+        spelling = "group" if option == "groups" else option.replace("_", "-")
+        return f"--{spelling}{str(error).removeprefix(option)}"
+    if isinstance(error, UnansweredError) and "--key" not in str(error):
+        return f"{error} The change may have been made: check before you repeat it."
+    return str(error)
+
+
+def _system_error(error: OSError) -> str:
+    if isinstance(error.filename, str | bytes):
+        return f"{os.fsdecode(error.filename)}: {error.strerror}."
+    if isinstance(error, FileNotFoundError):  # only getcwd() names no file
+        return "the current folder has been deleted. Change to one that exists."
+    return f"{error.strerror or error}."

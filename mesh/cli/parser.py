@@ -1,0 +1,62 @@
+"""argparse, with errors of one line and a quicker start."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from mesh.errors import InvalidError
+from mesh.model.text import quoted, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # Left to find the width, argparse imports shutil and three compressors for every command.
+        super().__init__(prog, max_help_position=28, width=100)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # A prefix that works today would stop working when an option is added.
+        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **settings)
+
+    def read(self, words: list[str]) -> argparse.Namespace:
+        args, extra = self.parse_known_args(words)
+        if unknown := [word for word in extra if word.startswith("-")]:
+            option = unknown[0].partition("=")[0]
+            hint = suggestion(option, self._known(words))
+            hint = hint if hint.startswith("Did") else f"See `{self.prog} --help`."
+            raise InvalidError(f"there is no option {quoted(option)}. {hint}")
+        if extra:
+            # argparse stops filling a list at the first option, as in `mesh jobs 1 --json 2`.
+            if not isinstance(getattr(args, "ids", None), list):
+                self.error(f"{quoted(extra[0])} is one word too many")
+            args.ids = [*args.ids, *extra]
+        return args
+
+    def _known(self, words: list[str]) -> list[str]:
+        action = self.actions().get(words[0]) if words else None
+        return [option for known in (action or self).options() for option in known.option_strings]
+
+    def options(self) -> list[argparse.Action]:
+        return [action for action in self._actions if action.option_strings]
+
+    def operands(self) -> list[argparse.Action]:
+        return [action for action in self._actions if not action.option_strings]
+
+    def actions(self) -> dict[str, Parser]:
+        """The parsers of a verb's second words, such as `drain` in `mesh node drain`."""
+        tables = (operand.choices for operand in self.operands())
+        return next((table for table in tables if isinstance(table, dict)), {})
+
+    def error(self, message: str) -> NoReturn:
+        message = message.removeprefix("argument ").rstrip(".")
+        message = message.replace("the following arguments are required:", "it needs")
+        raise InvalidError(f"{message[:300]}. See `{self.prog} --help`.")
+
+    def print_help(self, file: object = None) -> None:
+        sys.stdout.write(self.format_help())  # argparse's own hides a failure to write

@@ -1,0 +1,182 @@
+"""`Client`: jobs and nodes from Python."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from mesh.client import pages
+from mesh.client.calls import Caller, chosen_timeout
+from mesh.client.results import Event, Job, Node, Why
+from mesh.errors import BY_CODE, InvalidError, MeshError
+from mesh.folder import Folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from datetime import timedelta
+    from typing import Any, Unpack, overload
+
+    from mesh.client.options import SubmitOptions, UpdateOptions, Word
+
+    JobId = str | int | Job
+
+
+class Client:
+    """The cluster in `folder` (default: MESH_DIR). Threads and forked children may share one.
+
+    `timeout` bounds each exchange with the cluster, in seconds (default: MESH_TIMEOUT, or 10).
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+    ) -> None:
+        if not isinstance(folder, str | os.PathLike | None):
+            raise InvalidError(f"folder: expected a path, not {type(folder).__name__}.")
+        self._caller = Caller(Folder(folder), chosen_timeout(timeout))
+
+    def __repr__(self) -> str:
+        return f"Client({self._caller.folder.path!r}, timeout={self.timeout:g})"
+
+    @property
+    def timeout(self) -> float:
+        return self._caller.timeout
+
+    def call(self, verb: str, request: Mapping[str, object], *, key: str | None = None) -> Any:
+        """Not public: one request of `mesh.protocol.requests`, and its view."""
+        return self._caller.call(verb, request, key)
+
+    def submit(
+        self,
+        command: Sequence[Word] = (),
+        *,
+        script: Word | None = None,
+        key: str | None = None,
+        **options: Unpack[SubmitOptions],
+    ) -> Job:
+        """Submit a command, or a script with `command` as its arguments. It is stored on return.
+
+        `script` is a path, or the text itself as bytes or as a string with a newline in it.
+        Submitting twice with one `key` makes one job. The options are those of `mesh submit`:
+        name, queue, account, cpus, mem, gpus, time, array, input, output, error, chdir, env, hold,
+        requeue, comment, nice, begin, dependency, reservation, nodes, tasks, tasks_per_node,
+        features, exclusive, on, exclude and groups. Numbers are seconds and bytes.
+        """
+        from mesh.client import submission, values
+
+        key = values.converted({"key": key}, {"key": values.key}).get("key")
+        return Job(self.call("submit", submission.from_python(command, script, options), key=key))
+
+    def job(self, job: JobId) -> Job:
+        """The job as it is now. An array is summed up as one."""
+        return Job(self.call("job", {"id": _id(job)}))
+
+    def jobs(
+        self,
+        ids: JobId | Iterable[JobId] | None = None,
+        *,
+        all: bool = False,
+        stuck: bool = False,
+        user: str | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        state: str | Sequence[str] | None = None,
+    ) -> list[Job]:
+        """The live jobs that match, with ended ones too if they are named or `all` is set."""
+        from mesh.client import values
+
+        words = {"user": user, "queue": queue, "name": name}
+        filters = values.converted(words, dict.fromkeys(words, values.label))
+        filters |= pages.by_state(values.names([] if state is None else state), all)
+        named = [] if ids is None else _ids(ids)
+        if ids is not None and not named:
+            return []
+        return [Job(view) for view in pages.jobs(self, named, {**filters, "stuck": bool(stuck)})]
+
+    if TYPE_CHECKING:
+
+        @overload
+        def wait(self, jobs: JobId, timeout: float | str | timedelta | None = None) -> Job: ...  # type: ignore[overload-overlap]
+        @overload
+        def wait(
+            self, jobs: Iterable[JobId], timeout: float | str | timedelta | None = None
+        ) -> list[Job]: ...
+
+    def wait(
+        self, jobs: JobId | Iterable[JobId], timeout: float | str | timedelta | None = None
+    ) -> Job | list[Job]:
+        """Wait for a job or several to end, however they end, and return them in the order given.
+
+        Raises the built-in `TimeoutError` after `timeout` seconds, and leaves the jobs alone.
+        """
+        from mesh.client import values
+
+        limit = values.converted({"timeout": timeout}, {"timeout": values.seconds})
+        ids = _ids(jobs)
+        until = time.monotonic() + limit.get("timeout", float("inf"))
+        for progress in pages.progress(self, ids, until):
+            if progress["done"]:
+                ended = pages.summaries(self, ids)
+                return Job(ended[0]) if _is_one(jobs) else [Job(view) for view in ended]
+        counts = ", ".join(f"{count} {state}" for state, count in progress["counts"].items())
+        raise TimeoutError(f"not every job ended within {limit['timeout']:g} s: {counts}.")
+
+    def cancel(self, jobs: JobId | Iterable[JobId]) -> list[str]:
+        """Cancel jobs, and return the ids of those that hadn't ended already."""
+        return self._change("cancel", jobs)
+
+    def hold(self, jobs: JobId | Iterable[JobId]) -> list[str]:
+        """Keep waiting jobs from starting, and return the ids of those that weren't held."""
+        return self._change("hold", jobs)
+
+    def release(self, jobs: JobId | Iterable[JobId]) -> list[str]:
+        """Let held jobs start, and return the ids of those that were held."""
+        return self._change("release", jobs)
+
+    def rerun(self, jobs: JobId | Iterable[JobId]) -> list[str]:
+        """Start running or ended jobs again as their next attempt, and return their ids."""
+        return self._change("rerun", jobs)
+
+    def update(self, job: JobId, **changes: Unpack[UpdateOptions]) -> Job:
+        """Change a waiting job. The options are those of `mesh update`."""
+        from mesh.client import submission
+
+        return Job(self.call("update", submission.update(_id(job), changes)))
+
+    def why(self, job: JobId) -> Why:
+        """What the job waits for and what would change that, or why it ended."""
+        return Why(self.call("why", {"id": _id(job), "utc_offset": time.localtime().tm_gmtoff}))
+
+    def history(self, job: JobId) -> list[Event]:
+        """Every event of every attempt, oldest first."""
+        return [Event(view) for view in pages.history(self, _id(job))]
+
+    def nodes(self) -> list[Node]:
+        """Every node, and how much of it is in use."""
+        return [Node(view) for view in self.call("nodes", {})]
+
+    def _change(self, verb: str, jobs: JobId | Iterable[JobId]) -> list[str]:
+        """Changes all that can be changed, and then raises for those that can't."""
+        if not (ids := _ids(jobs)):
+            return []  # to the controller, no ids would mean every job
+        outcome = pages.change(self, verb, ids, {})
+        if failures := outcome["failures"]:
+            more = f" ({len(failures) - 1:,} more failed.)" if len(failures) > 1 else ""
+            raise BY_CODE.get(failures[0]["code"], MeshError)(failures[0]["message"] + more)
+        return outcome["changed"]
+
+
+def _is_one(jobs: object) -> bool:
+    return isinstance(jobs, str | bytes) or not hasattr(jobs, "__iter__")
+
+
+def _ids(jobs: Any) -> list[str]:
+    return [_id(jobs)] if _is_one(jobs) else [_id(job) for job in jobs]
+
+
+def _id(job: object) -> str:
+    if isinstance(job, Job):
+        return job.id
+    if isinstance(job, bool) or not isinstance(job, str | int):
+        raise InvalidError(f'expected a Job or an id like "12", not {type(job).__name__}.')
+    return pages.checked_id(str(job))

@@ -1,0 +1,153 @@
+"""A request and its answer, within one deadline, over as many connections as that takes.
+
+The outcome is one of three: the answer, an error after which nothing has changed, or
+`UnansweredError`, for a change that reached an agent and may or may not have been made.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+import msgpack
+
+from mesh.client.connection import Connection, connect, pause
+from mesh.errors import BY_CODE, InvalidError, MeshError, UnansweredError, UnavailableError
+from mesh.model.text import quoted
+from mesh.protocol import MAX_MESSAGE_BYTES, VERSION
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from mesh.folder import Folder
+    from mesh.protocol.local import CallFrame
+
+DEFAULT_TIMEOUT = 10.0
+_LONGEST_TIMEOUT = 365 * 86400
+_ENVELOPE_BYTES = 1 << 16
+
+# The writes of `mesh.protocol.requests.VERBS`, which takes too long to import.
+WRITES = frozenset(
+    {"submit", "cancel", "hold", "release", "rerun", "update", "shutdown"}
+    | {"change_nodes", "change_queue", "change_account", "change_reservation"}
+)
+
+
+def chosen_timeout(given: float | None = None) -> float:
+    """Seconds for each exchange: as given, or from MESH_TIMEOUT."""
+    value = os.environ.get("MESH_TIMEOUT") or DEFAULT_TIMEOUT if given is None else given
+    try:
+        seconds = float(value)
+    except (TypeError, ValueError, OverflowError):
+        seconds = 0
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
+        raise InvalidError(
+            f"{'MESH_TIMEOUT' if given is None else 'timeout'} is {quoted(str(value))}. Set it to"
+            " a number of seconds above 0 and under a year, such as 10."
+        )
+    return seconds
+
+
+def new_key() -> str:
+    return os.urandom(12).hex()
+
+
+def call_frame(
+    number: int, verb: str, request: Mapping[str, object], deadline: float, key: str = ""
+) -> CallFrame:
+    # Words from the command line may hold any bytes, and the agents take only valid Unicode.
+    body = msgpack.packb(request, unicode_errors="backslashreplace")
+    if len(body) > (limit := MAX_MESSAGE_BYTES - _ENVELOPE_BYTES):
+        raise InvalidError(
+            f"the request has {len(body):,} bytes; the limit is {limit:,}. Make it smaller."
+        )
+    return {
+        "v": VERSION,
+        "t": "call",
+        "id": number,
+        "deadline": deadline,
+        "verb": verb,
+        "key": key,
+        "body": body,
+    }
+
+
+def result(answer: Mapping[str, Any]) -> Any:
+    """The view in an answer frame, or its error, raised."""
+    if answer["code"]:
+        raise BY_CODE.get(answer["code"], MeshError)(answer["message"])
+    return msgpack.unpackb(answer["body"])
+
+
+class Caller:
+    """Keeps connections between calls. Each serves one call at a time, so threads need no lock."""
+
+    def __init__(self, folder: Folder, timeout: float) -> None:
+        self.folder = folder
+        self.timeout = timeout
+        self._idle: list[Connection] = []
+
+    def __reduce__(self) -> tuple[type[Caller], tuple[Folder, float]]:
+        return Caller, (self.folder, self.timeout)
+
+    def call(self, verb: str, request: Mapping[str, object], key: str | None = None) -> Any:
+        key = (key or new_key()) if verb in WRITES else ""
+        frame = call_frame(1, verb, request, time.monotonic() + self.timeout, key)
+        unanswered: list[Connection] = []
+        try:
+            return result(self._deliver(frame, unanswered))
+        except UnavailableError as error:
+            if key and (unanswered or isinstance(error, UnansweredError)):
+                raise _in_doubt(error, key) from None
+            raise
+
+    def _deliver(self, frame: CallFrame, unanswered: list[Connection]) -> dict[str, Any]:
+        """Adds to `unanswered` each connection that took the whole frame and gave no answer."""
+        deadline = frame["deadline"]
+        while True:
+            kept = self._kept()
+            connection = kept or connect(self.folder, deadline)
+            if answer := _exchange(connection, frame):
+                self._idle.append(connection)
+                return answer
+            if not connection.backlog:
+                unanswered.append(connection)
+            if not (time.monotonic() < deadline if kept else pause(deadline)):
+                raise UnavailableError(
+                    f"the login agent didn't answer in {self.timeout:g} s. See `mesh status`."
+                )
+
+    def _kept(self) -> Connection | None:
+        try:
+            # After a fork, the parent still reads from those that it made.
+            while (connection := self._idle.pop()).pid != os.getpid():
+                connection.close()
+        except IndexError:
+            return None
+        return connection
+
+
+def _exchange(connection: Connection, frame: CallFrame) -> dict[str, Any] | None:
+    """The answer. Without one the connection is closed, so that a late one reaches nobody."""
+    try:
+        connection.send(frame)
+        while connection.wait(frame["deadline"]):
+            for answer in connection.receive():
+                if answer.get("t") == "answer":
+                    return answer
+            connection.flush()
+    except ConnectionError:
+        pass
+    except BaseException:
+        connection.close()
+        raise
+    connection.close()
+    return None
+
+
+def _in_doubt(cause: UnavailableError, key: str) -> UnansweredError:
+    error = UnansweredError(str(cause))
+    error.key = key
+    return error
