@@ -16,7 +16,7 @@ class Attachment(Value, frozen=True):
 
 
 class Spec(Value, frozen=True):
-    """What was submitted. An array's tasks share one."""
+    """What was submitted. It is stored once, by hash, like scripts and environments."""
 
     name: str
     uid: int
@@ -92,6 +92,8 @@ class Tasks(Record):
     pending: Ranges = ()
     held: Ranges = ()
     cancelled: Ranges = ()
+    cancel: Outcome | None = None  # why the last of those were cancelled, and when
+    cancelled_at: float | None = None
     started: dict[JobState, int] = {}  # how many of the others are in each state
     gates: dict[int, Ranges] = {}  # by array: the indexes still waiting on it, for "aftercorr"
     exit_code: int = 0  # the highest so far
@@ -102,7 +104,7 @@ class Job(Record):
     """A plain job, an array (which has `tasks`) or one of its tasks (which has `array`)."""
 
     id: int
-    spec: int  # the id of the job that the spec was stored with
+    spec: bytes  # its hash
     state: JobState
     submitted_at: float
     queued_at: float  # its age counts from here

@@ -28,12 +28,16 @@ class Tagged(Struct, tag=True, tag_field="t", omit_defaults=True, gc=False):
 # The broker.
 
 
+class Ping(Tagged):
+    """The broker answers whatever is addressed to it with a Pong."""
+
+
 class Pong(Tagged):
-    """Answers the empty message by which a peer announces itself."""
+    pass
 
 
 class Joined(Tagged):
-    """A peer has connected. Only a hint, which saves waiting for the next heartbeat."""
+    """The recipient or the controller has connected: a hint, to save waiting for a heartbeat."""
 
     peer: Peer
 
@@ -155,7 +159,7 @@ class AttemptReport(Value, frozen=True):
     job: int
     attempt: int
     # "missing" means that the launch named a blob which the node doesn't have.
-    state: Literal["running", "ended", "missing"]
+    state: Literal["starting", "running", "ended", "missing"]
     outcome: Outcome | None = None
     note: str = ""  # something for the job's history
     survivors: str = ""  # processes that SIGKILL didn't end
@@ -289,7 +293,8 @@ class Explain(Tagged):
 
 
 Message = (
-    Pong
+    Ping
+    | Pong
     | Joined
     | Hail
     | Beat

@@ -132,7 +132,7 @@ class Update(TypedDict, total=False):
 class NodeChange(TypedDict, total=False):
     """Answered with a list of the NodeViews changed."""
 
-    action: Required[Literal["drain", "resume", "set"]]
+    action: Required[Literal["drain", "resume", "set", "remove"]]
     names: Required[list[str]]
     reason: str
     features: list[str]
