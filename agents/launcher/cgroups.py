@@ -1,0 +1,166 @@
+"""A cgroup (v2) for each attempt, in one tree that the launcher makes beneath its own cgroup."""
+
+import errno
+import os
+import re
+import signal
+from contextlib import suppress
+
+from agents.launcher import kernel, processes
+from agents.launcher.containment import Enclosure
+from agents.launcher.processes import Identity
+
+PREFIX = "jobmesh-"
+
+
+def own_cgroup() -> str | None:
+    """The folder of this process's cgroup, if a v2 hierarchy that holds it is mounted."""
+    try:
+        memberships = os.fsdecode(processes.read("/proc/self/cgroup")).splitlines()
+        mounts = os.fsdecode(processes.read("/proc/self/mountinfo")).splitlines()
+    except OSError:
+        return None
+    own = next((line[3:] for line in memberships if line.startswith("0::")), None)
+    if own is None or ".." in own.split("/"):
+        return None
+    for mount in mounts:
+        if " - cgroup2 " in mount:
+            root, point = (_unescaped(field).rstrip("/") for field in mount.split()[3:5])
+            if f"{own}/".startswith(f"{root}/"):
+                return (point + own[len(root) :]).rstrip("/")
+    return None
+
+
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
+
+
+def _write(path: str, value: bytes) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, value)
+    finally:
+        os.close(fd)
+
+
+class Cgroup:
+    """With whatever cgroups the job has made inside it."""
+
+    def __init__(self, path: str) -> None:
+        self.cgroup = path
+        self.cpu_time = 0.0
+
+    def pids(self) -> list[int]:
+        found: list[int] = []
+        for folder, _, _ in os.walk(self.cgroup):
+            with suppress(OSError):
+                found += map(int, processes.read(f"{folder}/cgroup.procs").split())
+        # A process in another pid namespace shows as 0, which to kill() means our own group.
+        return [pid for pid in found if pid > 0]
+
+    def identities(self) -> list[Identity]:
+        return []
+
+    def terminate(self) -> None:
+        self._set("freeze", b"1")
+        pids = self.pids()
+        processes.send(pids, signal.SIGTERM)
+        processes.send(pids, signal.SIGCONT)
+        self._set("freeze", b"0")
+
+    def kill(self) -> None:
+        if not self._set("kill", b"1"):
+            processes.send(self.pids(), signal.SIGKILL)
+
+    def release(self) -> bool:
+        try:
+            self._measure()
+            os.rmdir(self.cgroup)
+        except FileNotFoundError:
+            return True
+        except OSError:
+            return self._release_nested()
+        return True
+
+    def _release_nested(self) -> bool:
+        try:
+            if b"populated 1" in processes.read(f"{self.cgroup}/cgroup.events"):
+                return False
+            self._measure()
+            for folder, _, _ in os.walk(self.cgroup, topdown=False):
+                os.rmdir(folder)
+        except OSError:
+            return not os.path.exists(self.cgroup)
+        return True
+
+    def _measure(self) -> None:
+        self.cpu_time = int(processes.read(f"{self.cgroup}/cpu.stat").split(None, 2)[1]) / 1e6
+
+    def _set(self, control: str, value: bytes) -> bool:
+        """False where the kernel is too old to have it: 5.2 brought freeze, and 5.14 kill."""
+        try:
+            _write(f"{self.cgroup}/cgroup.{control}", value)
+        except OSError:
+            return False
+        return True
+
+
+class Cgroups:
+    name = "cgroup"
+
+    def __init__(self, tree: str) -> None:
+        """Raises OSError unless a process can really be started in `tree`."""
+        self._tree = tree
+        self._serial = 0
+        self._born_inside = True
+        os.mkdir(tree, 0o755)
+        try:
+            os.chmod(tree, 0o755)  # runtimes read their own cgroup's limits
+            try:
+                self._try()
+            except OSError:
+                # Before Linux 5.7, and under some container runtimes, there is no clone3.
+                self._born_inside = False
+                self._try()
+        except OSError:
+            Cgroup(tree).release()
+            raise
+
+    def _try(self) -> None:
+        pid, enclosure = self.fork()
+        if pid == 0:
+            try:
+                self.enter(enclosure)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        status = os.waitpid(pid, 0)[1]
+        enclosure.release()
+        if status:
+            raise OSError(errno.EPERM, "a process can't be moved into it")
+
+    def fork(self) -> tuple[int, Enclosure]:
+        self._serial += 1
+        cgroup = Cgroup(f"{self._tree}/{self._serial}")
+        os.mkdir(cgroup.cgroup, 0o755)
+        try:
+            if not self._born_inside:
+                return os.fork(), cgroup
+            fd = os.open(cgroup.cgroup, os.O_PATH)
+            try:
+                return kernel.fork_into(fd), cgroup
+            finally:
+                os.close(fd)
+        except OSError:
+            os.rmdir(cgroup.cgroup)
+            raise
+
+    def enter(self, enclosure: Enclosure) -> None:
+        if not self._born_inside:
+            _write(f"{enclosure.cgroup}/cgroup.procs", b"0")
+
+    def reaped(self, pid: int, cpu_time: float) -> None:
+        """The cgroup counts CPU time itself."""
+
+    def survey(self) -> None:
+        """A cgroup is always up to date."""

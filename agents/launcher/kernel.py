@@ -1,0 +1,61 @@
+"""The system calls that Python doesn't wrap."""
+
+import ctypes
+import os
+import signal
+import struct
+
+_PR_SET_CHILD_SUBREAPER = 36
+_CLONE3 = ctypes.c_long(435)  # the same number on every architecture but MIPS and Alpha
+_CLONE_INTO_CGROUP = 1 << 33
+_CLONE_ARGS = struct.Struct("11Q")
+_SIGNAL_RECORD = 128
+
+# PyDLL keeps the interpreter's lock across a call, so a new child owns its copy of it.
+_libc = ctypes.PyDLL(None, use_errno=True)
+_prctl, _syscall = _libc.prctl, _libc.syscall
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def become_subreaper() -> None:
+    """Orphans among our descendants become our children. It lasts through exec, but not fork."""
+    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def fork_into(cgroup: int) -> int:
+    """Fork a child that is born in a cgroup, given as a descriptor. Safe with one thread only.
+
+    Moving a process afterwards takes a global lock, and can wait many milliseconds for it.
+    """
+    arguments = _CLONE_ARGS.pack(_CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup)
+    return _checked(_syscall(_CLONE3, arguments, ctypes.c_size_t(_CLONE_ARGS.size)))
+
+
+def signal_descriptor(signals: set[signal.Signals]) -> int:
+    """Block these signals and deliver them on a descriptor. Leave all others at their default.
+
+    With no handler installed and nothing ignored, a child has only to clear its mask.
+    """
+    signal.pthread_sigmask(signal.SIG_SETMASK, signals)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        # Setting it again would discard a pending SIGCHLD.
+        if signal.getsignal(number) != signal.SIG_DFL:
+            signal.signal(number, signal.SIG_DFL)
+    mask = (ctypes.c_ulong * 32)(sum(1 << (number - 1) for number in signals))
+    return _checked(_libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def read_signals(fd: int) -> set[int]:
+    try:
+        records = os.read(fd, 16 * _SIGNAL_RECORD)
+    except BlockingIOError:
+        return set()
+    return {
+        struct.unpack_from("I", records, at)[0] for at in range(0, len(records), _SIGNAL_RECORD)
+    }

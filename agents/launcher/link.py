@@ -1,0 +1,185 @@
+"""The socket to the agent. It never blocks, and holds a bounded amount for a frozen one."""
+
+import marshal
+import os
+import socket
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from agents.launcher.log import log
+from agents.launcher.loop import READ, WRITE, Callback, Loop
+from mesh.folder import socket_address
+
+Message = tuple[Any, ...]
+
+_LONGEST_FRAME = 64 << 20
+_READ_BYTES = 512 << 10
+_CONGESTED = 1 << 20
+_FULL = 4 << 20
+_FRAMES_A_TURN = 16  # so that a burst of starts delays no end and no time limit
+
+
+class Link:
+    def __init__(
+        self, loop: Loop, greeting: Callable[[], Message], handle: Callable[[Message], None]
+    ) -> None:
+        self._loop = loop
+        self._greeting = greeting
+        self._handle = handle
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._agent: socket.socket | None = None
+        self._scratch = memoryview(bytearray(64 << 10))
+        self._inbox = bytearray()
+        self._outbox: deque[bytes | memoryview] = deque()
+        self._unsent = 0
+        self._waiting: dict[Callback, None] = {}
+
+    def bind(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        with socket_address(path) as address:
+            self._listener.bind(address)
+        os.chmod(path, 0o600)
+        self._listener.listen(16)
+        self._listener.setblocking(False)
+
+    def serve(self) -> None:
+        self._loop.watch(self._listener.fileno(), READ, self._accept)
+
+    @property
+    def flushed(self) -> bool:
+        return not self._outbox
+
+    @property
+    def congested(self) -> bool:
+        return self._agent is None or self._unsent >= _CONGESTED
+
+    def when_clear(self, callback: Callback) -> None:
+        """Call it once, when the link is no longer congested. Callers take turns."""
+        self._waiting[callback] = None
+
+    def withdraw(self, callback: Callback) -> None:
+        self._waiting.pop(callback, None)
+
+    def send(self, message: Message) -> None:
+        """For the few messages that each attempt has. The greeting makes up for any lost."""
+        if self._agent is not None:
+            body = marshal.dumps(message, 4)
+            self._outbox.append(len(body).to_bytes(4) + body)
+            self._unsent += 4 + len(body)
+
+    def offer(self, message: Message) -> None:
+        """For messages that may be dropped."""
+        if self._unsent < _FULL:
+            self.send(message)
+
+    def flush(self) -> None:
+        if self._agent is None:
+            return
+        self._write(self._agent)
+        while self._waiting and not self.congested:
+            callback = next(iter(self._waiting))
+            del self._waiting[callback]
+            callback()
+        self._loop.watch(self._agent.fileno(), READ | (WRITE if self._outbox else 0), self._read)
+
+    def _write(self, agent: socket.socket) -> None:
+        while self._outbox:
+            try:
+                sent = agent.sendmsg(islice(self._outbox, 512))
+            except BlockingIOError:
+                return
+            except OSError:
+                sent = self._unsent  # it has gone, but what it sent is still to be read
+            self._unsent -= sent
+            while sent:
+                first = self._outbox.popleft()
+                if sent < len(first):
+                    self._outbox.appendleft(memoryview(first)[sent:])
+                    break
+                sent -= len(first)
+
+    def _accept(self) -> None:
+        if self._agent is not None:
+            # Reading now gives what it has sent and then the end, even if it lives on.
+            with suppress(OSError):
+                self._agent.shutdown(socket.SHUT_RDWR)
+            self._loop.unwatch(self._listener.fileno())
+            return
+        try:
+            agent, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        except OSError as error:
+            log("error", "accept_failed", error=error.strerror)
+            self._loop.unwatch(self._listener.fileno())
+            self._loop.call_by(time.monotonic() + 1, self.serve)
+            return
+        pid, uid, _ = struct.unpack(
+            "iII", agent.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
+        if uid not in (0, os.geteuid()):
+            agent.close()
+            return
+        agent.setblocking(False)
+        agent.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CONGESTED)
+        self._agent = agent
+        log("info", "agent_connected", pid=pid)
+        self.send(self._greeting())
+
+    def _read(self) -> None:
+        if self._agent is None:
+            return
+        ended = not self._whole_frame() and not self._receive(self._agent)
+        for _ in range(_FRAMES_A_TURN):
+            if not (size := self._whole_frame()):
+                break
+            with memoryview(self._inbox) as inbox:
+                body = bytes(inbox[4:size])
+            del self._inbox[:size]
+            try:
+                self._handle(marshal.loads(body))
+            except (ValueError, TypeError, LookupError, EOFError) as error:
+                log("error", "message_dropped", error=repr(error)[:200])
+        if self._whole_frame():
+            self._loop.call_by(time.monotonic() + 1e-4, self._read)
+        elif ended or int.from_bytes(self._inbox[:4]) > _LONGEST_FRAME:
+            self._drop(self._agent)
+
+    def _receive(self, agent: socket.socket) -> bool:
+        """False at the end of the connection, once nothing was left to read."""
+        taken = 0
+        while taken < _READ_BYTES:
+            try:
+                count = agent.recv_into(self._scratch)
+            except BlockingIOError:
+                break
+            except OSError:
+                count = 0
+            if not count:
+                return taken > 0
+            self._inbox += self._scratch[:count]
+            taken += count
+            if count < len(self._scratch):
+                break
+        return True
+
+    def _whole_frame(self) -> int:
+        """The size of the first frame in the inbox, or 0 if not all of it is there."""
+        size = 4 + int.from_bytes(self._inbox[:4])
+        return size if len(self._inbox) >= size else 0
+
+    def _drop(self, agent: socket.socket) -> None:
+        self._loop.unwatch(agent.fileno())
+        agent.close()
+        self._agent = None
+        self._inbox.clear()
+        self._outbox.clear()
+        self._unsent = 0
+        log("info", "agent_gone")
+        self.serve()

@@ -1,0 +1,115 @@
+"""Finding what a launcher that was killed has left, from its journal."""
+
+import signal
+from typing import TypedDict
+
+from agents.launcher import outcomes, processes
+from agents.launcher.cgroups import Cgroup
+from agents.launcher.containment import Enclosure
+from agents.launcher.processes import Identity, Process
+from mesh.protocol.launcher import End, Route, Start
+
+
+class Entry(TypedDict):
+    """An attempt in the journal."""
+
+    route: Route | None
+    boot: str
+    began: float  # on that boot's monotonic clock
+    end: End | None  # known once the first process has ended
+    gone: bool  # no process is left
+    cgroup: str
+    # Without a cgroup: the first process, others that were seen, and variables that all inherit.
+    identities: list[Identity]
+    marks: list[bytes]
+
+
+def marks_of(start: Start) -> list[bytes]:
+    """Short variables of jobmesh's own, such as the job's id."""
+    last = {entry.partition(b"=")[0]: entry for entry in start["variables"]}
+    return [v for v in last.values() if v.startswith(b"MESH_") and b"=" in v and len(v) < 80]
+
+
+def end_of(entry: Entry, boot: str) -> End:
+    if entry["end"]:
+        return entry["end"]
+    if entry["boot"] != boot:
+        return outcomes.plain("node_lost", "its node restarted while it ran")
+    return outcomes.plain(
+        "launcher_died", "its node's launcher died while it ran. Run it again with `mesh rerun`."
+    )
+
+
+class Census:
+    """All processes, read at most once for however many attempts are being cleared away."""
+
+    def __init__(self) -> None:
+        self._all: list[Process] | None = None
+
+    def expire(self) -> None:
+        self._all = None
+
+    def everyone(self) -> list[Process]:
+        if self._all is None:
+            self._all = [p for pid in processes.listing() if (p := processes.look_up(pid))]
+        return self._all
+
+
+class Orphans:
+    """An attempt's processes that have neither a cgroup nor a launcher above them."""
+
+    cgroup = ""
+    cpu_time = 0.0
+
+    def __init__(self, entry: Entry, census: Census) -> None:
+        self._census = census
+        self._first = entry["identities"][0]
+        self._known = set(entry["identities"])
+        self._marks = set(entry["marks"])
+        self._held = False
+
+    def _members(self) -> list[Process]:
+        everyone = self._census.everyone()
+        children = processes.by_parent(everyone)
+        found: dict[int, Process] = {}
+        for top in everyone:
+            if top.identity in self._known or self._of_its_session(top):
+                found.update((p.pid, p) for p in processes.with_descendants(top, children))
+        self._known.update(process.identity for process in found.values())
+        return [process for process in found.values() if not process.dead]
+
+    def _of_its_session(self, process: Process) -> bool:
+        """A session's number can be recycled like a pid, so the number alone proves nothing."""
+        pid, started = self._first
+        if process.session != pid or process.started < started or not self._marks:
+            return False
+        try:
+            return self._marks <= set(processes.read(f"/proc/{process.pid}/environ").split(b"\0"))
+        except OSError:
+            return False
+
+    def pids(self) -> list[int]:
+        return [member.pid for member in self._members()]
+
+    def identities(self) -> list[Identity]:
+        return list(self._known)
+
+    def terminate(self) -> None:
+        self.kill()
+
+    def kill(self) -> None:
+        # The first process dies last, since orphans come to it and would otherwise be lost. Until
+        # then it is stopped, and so starts no more.
+        members = self._members()
+        others = [member.pid for member in members if member.identity != self._first]
+        first = [member.pid for member in members if member.identity == self._first]
+        processes.send(first, signal.SIGKILL if self._held and not others else signal.SIGSTOP)
+        processes.send(others, signal.SIGKILL)
+        self._held = True
+
+    def release(self) -> bool:
+        return not self._members()
+
+
+def enclosure_of(entry: Entry, census: Census) -> Enclosure:
+    return Cgroup(entry["cgroup"]) if entry["cgroup"] else Orphans(entry, census)

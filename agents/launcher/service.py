@@ -1,0 +1,201 @@
+"""The launcher's process: its lock, its signals, the agent's messages, and its exit.
+
+Two variables change how it works. MESH_CONTAINMENT=subreaper does without cgroups, and
+MESH_UNKILLABLE_AFTER is the number of seconds for which SIGKILL is tried.
+"""
+
+import fcntl
+import gc
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+
+from agents.launcher import cgroups, kernel, processes
+from agents.launcher.attempts import Attempts
+from agents.launcher.containment import Containment
+from agents.launcher.journal import Journal
+from agents.launcher.link import Link, Message
+from agents.launcher.log import log
+from agents.launcher.loop import READ, Loop
+from agents.launcher.scripts import Scripts
+from agents.launcher.subreaper import Subreaper
+from mesh.protocol.launcher import LOCK, SOCKET, VERSION, Hello
+
+_ENDING = {signal.SIGTERM, signal.SIGINT}
+_UNHEEDED = {signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGUSR1, signal.SIGUSR2}
+_CHORES_EVERY = 1.0
+_RECOVERY_WAIT = 1.0
+_FAREWELL = 1.0
+_MOST_DESCRIPTORS = 1 << 20
+
+
+class Service:
+    def __init__(self, path: str, folder: int, lock: int, signals: int) -> None:
+        self._path, self._folder, self._lock, self._signals = path, folder, lock, signals
+        self._loop = Loop()
+        self._link = Link(self._loop, self._greeting, self._handle)
+        self._link.bind(f"{path}/{SOCKET}")
+        self._journal = Journal(folder)
+        entries = self._journal.entries()
+        # The journal's other keys are cgroup trees, each with the boot that it was made in.
+        boot = processes.boot_id()
+        self._old_trees = [key for key in entries if isinstance(key, str)]
+        for tree in [tree for tree in self._old_trees if entries[tree] != boot]:
+            self._old_trees.remove(tree)
+            self._journal.put(tree, None)
+        self._tree = ""
+        self._containment = self._contain(boot)
+        patience = float(os.environ.get("MESH_UNKILLABLE_AFTER", "30"))
+        self._attempts = Attempts(
+            self._loop, self._link, self._journal, Scripts(path), self._containment, patience
+        )
+        for key, entry in entries.items():
+            if isinstance(key, tuple):
+                self._attempts.recover(key, entry)
+
+    def _contain(self, boot: str) -> Containment:
+        kernel.become_subreaper()
+        own = cgroups.own_cgroup()
+        if own is None or os.environ.get("MESH_CONTAINMENT") == "subreaper":
+            return Subreaper()
+        tree = f"{own}/{cgroups.PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
+        self._journal.put(tree, boot)
+        try:
+            containment = cgroups.Cgroups(tree)
+        except OSError as error:
+            log("info", "no_cgroups", cgroup=own, error=error.strerror)
+            self._journal.put(tree, None)
+            return Subreaper()
+        self._tree = tree
+        return containment
+
+    def run(self) -> None:
+        log("info", "started", pid=os.getpid(), containment=self._containment.name)
+        self._loop.watch(self._signals, READ, self._signalled)
+        self._loop.call_by(time.monotonic() + _CHORES_EVERY, self._chores)
+        # Most often the first greeting can then say how an earlier launcher's attempts ended.
+        deadline = time.monotonic() + _RECOVERY_WAIT
+        while not self._attempts.idle and time.monotonic() < deadline:
+            self._loop.turn()
+        self._remove_old_trees()
+        self._link.serve()
+        gc.freeze()
+        while not (self._attempts.shutting_down and self._attempts.idle):
+            self._loop.turn()
+            self._link.flush()
+        deadline = time.monotonic() + _FAREWELL
+        while not self._link.flushed and time.monotonic() < deadline:
+            self._loop.turn()
+            self._link.flush()
+        self._leave()
+
+    def _leave(self) -> None:
+        self._attempts.sweep()
+        if self._tree:
+            self._old_trees.append(self._tree)
+        self._remove_old_trees()
+        self._journal.tidy()
+        with suppress(OSError):
+            os.unlink(SOCKET, dir_fd=self._folder)
+        log("info", "stopped")
+
+    def _greeting(self) -> Message:
+        hello = Hello(
+            version=VERSION,
+            pid=os.getpid(),
+            containment=self._containment.name,
+            attempts=self._attempts.listing(),
+        )
+        return ("hello", hello)
+
+    def _handle(self, message: Message) -> None:
+        match message:
+            case ("stream", key, int(fd), str(kind), int(offset), bytes(data)):
+                self._attempts.stream(key, fd, kind, offset, data)
+            case ("start", (str(), int(), int()) as key, dict()):
+                self._attempts.start(key, message[2])
+            case ("forget", key):
+                self._attempts.forget(key)
+            case ("stop", key, float(grace) | int(grace)):
+                self._attempts.stop(key, "cancelled", grace)
+            case ("ping",):
+                self._link.offer(("pong",))
+            case _:
+                raise ValueError("not a message of this protocol")
+
+    def _signalled(self) -> None:
+        received = kernel.read_signals(self._signals)
+        self._attempts.reap()
+        if received & _ENDING:
+            self._shut_down("signal")
+
+    def _shut_down(self, cause: str) -> None:
+        if not self._attempts.shutting_down:
+            log("info", "stopping", cause=cause)
+            self._attempts.shut_down()
+
+    def _chores(self) -> None:
+        self._loop.call_by(time.monotonic() + _CHORES_EVERY, self._chores)
+        if self._folder_is_gone():
+            self._shut_down("its folder was deleted")
+        self._attempts.sweep()
+        self._remove_old_trees()
+        self._journal.tidy()
+
+    def _folder_is_gone(self) -> bool:
+        try:
+            return not os.path.samestat(os.stat(f"{self._path}/{LOCK}"), os.fstat(self._lock))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+    def _remove_old_trees(self) -> None:
+        for tree in list(self._old_trees):
+            cgroup = cgroups.Cgroup(tree)
+            cgroup.kill()
+            if cgroup.release():
+                self._old_trees.remove(tree)
+                self._journal.put(tree, None)
+
+
+def _shed_inheritance() -> None:
+    """Keep nothing of whoever started us but standard error."""
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(null, True)
+    os.dup2(null, 0)
+    os.dup2(null, 1)
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) > 2:
+            with suppress(OSError):
+                os.close(int(name))
+    os.chdir("/")
+    os.umask(0o022)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        soft = hard if 0 <= hard < _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        log("error", "usage", error="give one argument, the launcher's folder")
+        return 2
+    path = os.path.abspath(arguments[0])
+    _shed_inheritance()
+    signals = kernel.signal_descriptor({signal.SIGCHLD, *_ENDING, *_UNHEEDED})
+    try:
+        os.makedirs(path, 0o711, exist_ok=True)
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=folder)
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            log("error", "already_running", folder=path)
+            return 1
+        service = Service(path, folder, lock, signals)
+    except OSError as error:
+        log("error", "cannot_start", folder=path, error=str(error))
+        return 1
+    service.run()
+    return 0
