@@ -75,9 +75,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def build(args: argparse.Namespace, *, attached: bool = False) -> Submit:
     """The request. If `attached`, standard input is the job's, and a command needs no `--`."""
-    args.key = values.converted({"key": args.key}, {"key": values.key}).get("key")
-    options = {name: getattr(args, name, None) or None for name in ("hold", "exclusive")}
-    options = {name: getattr(args, name, None) for name in submission.OPTIONS} | options
+    args.key = values.from_arguments(args, {"key": values.key}).get("key")
+    options = {name: getattr(args, name, None) for name in submission.OPTIONS}
+    options |= {name: options[name] or None for name in ("hold", "exclusive")}
     options |= {"groups": args.group, "requeue": False if args.no_requeue else None}
     words = [os.fsencode(word) for word in args.command]
     if words[:1] == [b"--"]:

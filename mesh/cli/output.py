@@ -44,8 +44,8 @@ def discard(stream: TextIO | None = None) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+def add_json(parser: argparse.ArgumentParser, default: object = False) -> None:
+    parser.add_argument("--json", action="store_true", default=default, help="print JSON")
 
 
 def json(value: object) -> None:
@@ -71,9 +71,17 @@ def complain(verb: str, message: str) -> None:
 
 
 def _write(text: str) -> None:
+    raw(text.encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def raw(data: bytes) -> None:
     try:
-        sys.stdout.write(text)
         sys.stdout.flush()
+        # With PYTHONUNBUFFERED a write may take only a part.
+        view = memoryview(data)
+        while view:
+            view = view[sys.stdout.buffer.write(view) or 0 :]
+        sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -148,3 +156,7 @@ def fields(pairs: Iterable[tuple[str, str]]) -> None:
 def moment(at: float | None) -> str:
     """A Unix time in the caller's time zone; empty for None."""
     return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def counts(by_state: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in sorted(by_state.items()) if count)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
+from mesh.cli import output
 from mesh.errors import InvalidError
 from mesh.model.text import quoted, suggestion
 
@@ -60,3 +61,20 @@ class Parser(argparse.ArgumentParser):
 
     def print_help(self, file: object = None) -> None:
         sys.stdout.write(self.format_help())  # argparse's own hides a failure to write
+
+
+def add_actions(
+    parser: argparse.ArgumentParser, summaries: dict[str, str], default: str | None = None
+) -> dict[str, argparse.ArgumentParser]:
+    """Give a verb its second words, each with --json. The one chosen is `args.action`."""
+    output.add_json(parser)
+    words = parser.add_subparsers(
+        dest="action", metavar="ACTION", prog=parser.prog, required=default is None
+    )
+    parser.set_defaults(action=default)
+    actions = {}
+    for name, summary in summaries.items():
+        actions[name] = words.add_parser(name, help=summary, description=summary)
+        # With a default here, a --json before the action would be forgotten.
+        output.add_json(actions[name], default=argparse.SUPPRESS)
+    return actions

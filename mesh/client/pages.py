@@ -50,23 +50,26 @@ def _requests(ids: list[str], filters: Mapping[str, object]) -> list[dict[str, o
     return [{**given, "ids": batch} for batch in _batches(ids)] or [given]
 
 
-def jobs(client: Client, ids: list[str], filters: Mapping[str, object]) -> list[JobView]:
-    """The named jobs, or all that match, each once: by id, and an array's tasks by index."""
-    found: dict[str, JobView] = {}
+def listed(client: Client, ids: list[str], filters: Mapping[str, object]) -> Iterator[JobView]:
+    """The named jobs, or all that match, as their pages arrive."""
     for request in _requests(ids, filters):
         while True:
             page = client.call("jobs", request)
-            found.update({job["id"]: job for job in page["jobs"]})
+            yield from page["jobs"]
             if not page["next"]:
                 break
             request["after"] = page["next"]
-    return sorted(found.values(), key=_place)
+
+
+def jobs(client: Client, ids: list[str], filters: Mapping[str, object]) -> list[JobView]:
+    """The same, each once and in order: by id, and an array's tasks by index."""
+    return sorted({job["id"]: job for job in listed(client, ids, filters)}.values(), key=_place)
 
 
 def summaries(client: Client, ids: list[str]) -> list[JobView]:
     """One view for each id, in order, with an array summed up."""
-    listed = {job["id"]: job for job in jobs(client, ids, {})} if len(ids) > 20 else {}
-    return [listed.get(job) or client.call("job", {"id": job}) for job in ids]
+    rows = {job["id"]: job for job in listed(client, ids, {})} if len(ids) > 20 else {}
+    return [rows.get(job) or client.call("job", {"id": job}) for job in ids]
 
 
 def _place(job: JobView) -> tuple[int, int]:

@@ -49,6 +49,11 @@ def converted(options: Mapping[str, object], converters: Converters) -> dict[str
     return done
 
 
+def from_arguments(args: object, converters: Converters) -> dict[str, Any]:
+    """The same, for those attributes of a parsed command line that have a converter."""
+    return converted({option: getattr(args, option, None) for option in converters}, converters)
+
+
 def wrong_type(value: object, wanted: str) -> InvalidError:
     return InvalidError(f"expected {wanted}, not {type(value).__name__}.")
 

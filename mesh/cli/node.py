@@ -1,0 +1,42 @@
+"""Take nodes out of service, put them back, or set their features. For operators.
+
+A drained node finishes its jobs and gets no new ones.
+
+Examples:
+  mesh node drain n5 --reason 'disk errors'
+  mesh node resume 'n[1-8]'
+  mesh node set 'n[6-7]' --features fast,big
+"""
+
+import argparse
+
+from mesh.cli import nodes
+from mesh.cli.parser import add_actions
+from mesh.client import Client, values
+from mesh.errors import InvalidError
+from mesh.model import hostlist
+
+_ACTIONS = {
+    "drain": "give them no new jobs",
+    "resume": "put them back in service",
+    "set": "replace their features",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = add_actions(parser, _ACTIONS)
+    for action in actions.values():
+        action.add_argument("hosts", nargs="+", metavar="HOSTS", help="such as n1,n[4-6]")
+    actions["drain"].add_argument("--reason", required=True, metavar="TEXT", help="shown to users")
+    actions["set"].add_argument(
+        "--features", required=True, metavar="LIST", help="a,b; '' for none"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    fields = values.from_arguments(args, {"reason": values.label, "features": values.names})
+    if args.action == "drain" and not fields["reason"].strip():
+        raise InvalidError("--reason is empty. Say why the nodes are out of service.")
+    request = {"action": args.action, "names": hostlist.expand(",".join(args.hosts)), **fields}
+    nodes.report(Client().call("change_nodes", request), args.json)
+    return 0

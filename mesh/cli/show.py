@@ -1,0 +1,102 @@
+"""Show all that is known of a job: its request, its files and each attempt.
+
+An array is summed up as one. With --json, one id gives an object and several give a list.
+
+Examples:
+  mesh show 12
+  mesh show --json 12_7
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+
+from mesh.cli import output, selection
+from mesh.client import Client
+from mesh.model.hostlist import compress
+from mesh.model.text import from_bytes
+from mesh.model.units import format_duration, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mesh.protocol.views import AttemptView, JobDetail
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    selection.add_ids(parser, "+")
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    client = Client()
+    jobs = [client.call("show", {"id": job}) for job in selection.ids(args)]
+    if args.json:
+        output.json(jobs[0] if len(args.ids) == 1 else jobs)
+        return 0
+    for job in jobs:
+        if job is not jobs[0]:
+            output.lines([""])
+        output.fields([*_standing(job), *_request(job), *_attempts(job)])
+    return 0
+
+
+def _standing(job: JobDetail) -> Iterator[tuple[str, str]]:
+    yield "Job", job["id"]
+    yield "Name", job["name"]
+    yield "State", job["state"]
+    yield "Reason", job["reason"]
+    yield "Stuck", f"yes; see `mesh why {job['id']}`" if job["stuck"] else ""
+    if job["array"] is not None and job["index"] is None:
+        yield "Tasks", output.counts(job["counts"])
+        yield "Throttle", f"{job['throttle']} at once" if job["throttle"] else ""
+    yield "Exit code", "" if job["exit_code"] is None else str(job["exit_code"])
+    yield "Nodes", compress(job["nodes"])
+    yield "Submitted", output.moment(job["submitted_at"])
+    yield "Started", output.moment(job["started_at"])
+    yield "Ended", output.moment(job["ended_at"])
+    yield "Elapsed", "" if job["started_at"] is None else format_duration(job["elapsed"])
+
+
+def _request(job: JobDetail) -> Iterator[tuple[str, str]]:
+    yield "User", job["user"]
+    yield "Account", job["account"]
+    yield "Queue", job["queue"]
+    yield "Request", job["request"]
+    yield "Time limit", format_duration(job["time_limit"]) if job["time_limit"] else "none"
+    yield "Begin", output.moment(job["begin"])
+    yield "Dependency", job["dependency"]
+    yield "Reservation", job["reservation"]
+    yield "Nice", str(job["nice"] or "")
+    yield "Boost", str(job["boost"] or "")
+    yield "Requeue", "" if job["requeue"] else "no"
+    yield "Comment", job["comment"]
+    words = shlex.join(map(from_bytes, job["argv"]))
+    yield "Command", f"(a script) {words}".strip() if job["script"] else words
+    yield "Folder", from_bytes(job["cwd"])
+    yield "Output", from_bytes(job["output"]) or ("its `mesh run`" if job["attached"] else "")
+    yield "Errors", from_bytes(job["error"]) if job["error"] != job["output"] else ""
+
+
+def _attempts(job: JobDetail) -> Iterator[tuple[str, str]]:
+    for attempt in job["attempts"]:
+        yield f"Attempt {attempt['attempt']}", _attempt(attempt)
+
+
+def _attempt(attempt: AttemptView) -> str:
+    started, ended = attempt["started_at"], attempt["ended_at"]
+    words = f"on {compress(attempt['nodes'])}"
+    if started is not None:
+        words += f" from {output.moment(started)}"
+        if ended is not None:
+            words += f" for {format_duration(ended - started)}"
+    if ended is not None:
+        words += f": {attempt['reason'] or attempt['reason_code']}"
+    if attempt["cpu_time"] or attempt["peak_mem"]:
+        words += f" (CPU time {attempt['cpu_time']:.2f} s"
+        words += (
+            f", peak memory {format_size(attempt['peak_mem'])})" if attempt["peak_mem"] else ")"
+        )
+    return words
