@@ -1,0 +1,216 @@
+"""The scheduler's core: it follows the controller's feed, proposes placements and answers why."""
+
+from collections import Counter
+from itertools import islice
+from math import inf
+
+from msgspec import msgpack
+
+from agents.scheduler import audit
+from agents.scheduler.explain import explain
+from agents.scheduler.plan import Plan, planned
+from agents.scheduler.retries import Retries
+from agents.scheduler.rules import Reason
+from agents.scheduler.state import State
+from mesh.model.resources import Kind
+from mesh.model.states import WAIT_REASONS
+from mesh.protocol import CONTROLLER
+from mesh.protocol.messages import (
+    Answer,
+    Explain,
+    Feed,
+    Gone,
+    Joined,
+    Letter,
+    Message,
+    Peer,
+    Pong,
+    Propose,
+    Running,
+    Subscribe,
+    Waiting,
+)
+
+RESUBSCRIBE = 1.0
+NO_SNAPSHOT = 2.0
+NO_FEED = 5.0
+RESEND = 0.5
+HEARTBEAT = 0.75  # with a turn every 0.25 s, at least one a second
+# Reasons are published no more often than the first. They give way to placements until the second,
+# and are refreshed after the third, since time alone changes some.
+REASONS_EVERY, REASONS_OVERDUE, REASONS_STALE = 0.25, 2.0, 5.0
+MOST_REASONS = 2000
+
+_DROPPED: Reason = ("scheduling", "the controller turned down its placement, which will be retried")
+
+
+class Scheduler:
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+        self._outbox: list[Letter] = []
+        self._now = -inf
+        self._heard = -inf  # from anyone
+        self._offset = 0.0  # the cluster's clock less ours
+        self._wall_offset = 0.0
+        self._begin_stream()
+
+    def _begin_stream(self) -> None:
+        self.ready = False
+        self._state = State()
+        self._retries = Retries()
+        self._epoch = 0
+        self._next_feed = 0
+        self._clock = -inf  # the cluster's, as last used; it never runs back
+        self._fed_at: float | None = None  # or when the stream was first asked for
+        self._sent_at = -inf
+        self._number = 0
+        self._unanswered: Propose | None = None
+        self._proposed: list[Waiting] = []
+        self._changed = False
+        self._wake = inf
+        self._published: dict[Kind, Reason] = {}
+        self._reasons_at = -inf
+        self._reasons_changed = False
+
+    def _resubscribe(self) -> None:
+        self._stream += 1
+        self._begin_stream()
+
+    def receive(self, sender: Peer, message: Message, now: float) -> None:
+        silence, self._heard, self._now = now - self._heard, now, now
+        if isinstance(message, Feed) and sender.role == "controller":
+            self._feed(message, now)
+        elif isinstance(message, Explain) and sender.role == "controller":
+            self._explain(message, now)
+        elif isinstance(message, Pong) and silence > RESUBSCRIBE:
+            self._sent_at = -inf
+        elif isinstance(message, Joined) and message.peer.role == "controller":
+            self._resubscribe()  # It may be a new one, which knows nothing of our stream.
+        elif isinstance(message, Joined):
+            self._sent_at = -inf
+
+    def _feed(self, feed: Feed, now: float) -> None:
+        if feed.stream != self._stream or (self._next_feed and feed.epoch < self._epoch):
+            return
+        if feed.number > self._next_feed or (self._next_feed and feed.epoch > self._epoch):
+            self._resubscribe()
+            return
+        if feed.number < self._next_feed:
+            return
+        self._epoch, self._next_feed, self._fed_at = feed.epoch, feed.number + 1, now
+        self._offset, self._wall_offset = feed.clock - now, feed.wall_offset
+        clock, state, retries = self._cluster_time(now), self._state, self._retries
+        for change in feed.changes:
+            if isinstance(change, Waiting) and not retries.is_news(change, state.backlog):
+                continue
+            if isinstance(change, Waiting | Running | Gone):
+                retries.forget(change.job)
+            state.apply(change, clock)
+            self._changed = self._reasons_changed = True
+        self.ready = self.ready or feed.ready
+        if self._unanswered and feed.answered >= self._number:
+            retries.answered(self._proposed, state.backlog, clock)
+            self._changed = self._changed or bool(self._proposed)
+            self._unanswered, self._proposed = None, []
+
+    def _explain(self, asked: Explain, now: float) -> None:
+        if not self.ready:
+            return
+        clock = self._cluster_time(now)
+        view = explain(self._state, asked.job, clock, self._wall_offset, asked.utc_offset)
+        if asked.job.job in self._retries.resting and view["reason_code"] == "scheduling":
+            view["lines"], view["start_by"] = [f"Job {view['id']} waits: {_DROPPED[1]}."], None
+        answer = Answer(id=asked.call, epoch=asked.epoch, body=msgpack.encode(view))
+        self._outbox.append((asked.front, answer))
+
+    def _cluster_time(self, now: float) -> float:
+        self._clock = max(self._clock, now + self._offset)
+        return self._clock
+
+    def turn(self, now: float) -> list[Letter]:
+        self._now = now
+        patience = NO_FEED if self._next_feed else NO_SNAPSHOT
+        if self._fed_at is not None and now - self._fed_at >= patience:
+            self._resubscribe()
+        if not self._next_feed:
+            if self._fed_at is None:
+                self._fed_at = now
+            if now - self._sent_at >= RESUBSCRIBE:
+                self._send(Subscribe(self._stream))
+        elif self._unanswered:
+            if now - self._sent_at >= RESEND:
+                self._send(self._unanswered)
+        else:
+            if self.ready:
+                self._schedule(now)
+            if now - self._sent_at >= HEARTBEAT:
+                self._send(Propose(self._stream, self._epoch, self._number))
+        letters, self._outbox = self._outbox, []
+        return letters
+
+    def _send(self, message: Message) -> None:
+        self._sent_at = self._now
+        self._outbox.append((CONTROLLER, message))
+
+    def _schedule(self, now: float) -> None:
+        clock, state = self._cluster_time(now), self._state
+        if clock < self._retries.paused_until:
+            return
+        if self._retries.wake(state.backlog, clock) or clock >= self._wake:
+            self._changed = self._reasons_changed = True
+        if not state.backlog.entries and not self._published:
+            return
+        since = now - self._reasons_at
+        reasons_due = since >= (REASONS_EVERY if self._reasons_changed else REASONS_STALE)
+        if not self._changed and not reasons_due:
+            return
+        with planned(state, clock) as plan:
+            placements, reasons = plan.placements, []
+            if reasons_due and (not placements or since >= REASONS_OVERDUE) and not plan.full:
+                reasons = self._news(plan)
+                self._reasons_changed = len(reasons) == MOST_REASONS
+                self._reasons_at = self._reasons_at if self._reasons_changed else now
+            self._changed, self._wake = False, plan.wake
+        if placements or reasons:
+            self._number += 1
+            self._unanswered = Propose(self._stream, self._epoch, self._number, placements, reasons)
+            jobs = dict.fromkeys(placement.job for placement in placements)
+            self._proposed = [state.backlog.entries[job].job for job in jobs]
+            self._send(self._unanswered)
+
+    def _news(self, plan: Plan) -> list[tuple[Kind, str, str]]:
+        """The reasons that differ from those published, which they replace."""
+        published = self._published
+        current = {job.kind: _DROPPED for _, job in self._retries.resting.values()}
+        for line in self._state.backlog.lines.values():
+            if plan.order.front(line):
+                current[line.kind] = plan.reason(line)
+        changed = [(kind, *why) for kind, why in current.items() if published.get(kind) != why]
+        changed += [(kind, "", "") for kind in published if kind not in current]
+        for kind, code, words in islice(changed, MOST_REASONS):
+            if code:
+                published[kind] = code, words
+            else:
+                del published[kind]
+        return changed[:MOST_REASONS]
+
+    def stranded(self) -> int:
+        """Waiting tasks that fit on free nodes and that no policy holds. It should stay at zero."""
+        if not self.ready:
+            return 0
+        count = len(self._retries.resting)
+        if self._state.backlog.entries:
+            with planned(self._state, self._cluster_time(self._now)) as plan:
+                count += audit.stranded(plan)
+                # With no change since the last pass, that pass should have placed these.
+                if not self._changed and not self._unanswered and plan.now < self._wake:
+                    count += len(plan.placements)
+        return count
+
+    def waiting_by_reason(self) -> dict[str, int]:
+        """Waiting tasks by their published reason, with every reason that the scheduler gives."""
+        counts = Counter(dict.fromkeys(["scheduling", *list(WAIT_REASONS)[6:]], 0))
+        for line in self._state.backlog.lines.values():
+            counts[self._published.get(line.kind, _DROPPED)[0]] += line.tasks
+        counts["scheduling"] += sum(job.count for _, job in self._retries.resting.values())
+        return dict(counts)

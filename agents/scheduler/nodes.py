@@ -1,0 +1,200 @@
+"""What is free on each node, indexed so that "nothing fits" costs no walk over the nodes.
+
+A set of nodes is an int, with a bit for each node in natural order.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from mesh.model.hostlist import natural
+from mesh.model.match import Room, bits, match, shares, suits
+from mesh.model.nodes import Health, Node
+from mesh.model.queues import Queue
+from mesh.model.resources import Allocation, Group, Request
+from mesh.protocol.messages import Running
+
+_CACHED = 10_000
+
+
+@dataclass(slots=True)
+class Demand:
+    """What a request needs of a queue's nodes, as far as their hardware settles it."""
+
+    request: Request
+    shares: list[tuple[Group, int, int]]  # a node's share, how many must give it, and which could
+    named: int
+    nodes: int  # all that could serve it
+    possible: dict[int, bool] = field(default_factory=dict)
+
+
+class _Levels(dict[int, int]):
+    """The nodes at each free amount of one resource."""
+
+    def move(self, bit: int, old: int, new: int) -> None:
+        if rest := self[old] ^ bit:
+            self[old] = rest
+        else:
+            del self[old]
+        self[new] = self.get(new, 0) | bit
+
+    def at_least(self, amount: int) -> int:
+        nodes = 0
+        for level, at_level in self.items():
+            if level >= amount:
+                nodes |= at_level
+        return nodes
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.known: dict[str, Node] = {}
+        self.health: dict[str, Health] = {}
+        self._sort_keys: dict[str, tuple[list[str | int], str]] = {}
+        self.up = 0
+        self.rebuild(())
+
+    def update(self, node: Node, health: Health) -> None:
+        name, old = node.name, self.known.get(node.name)
+        self.known[name], self.health[name] = node, health
+        if old is None:
+            self._sort_keys[name] = natural(name)
+        if old is None or _hardware(old) != _hardware(node):
+            self.stale = True
+        elif not self.stale:
+            self.rooms[name] = replace(self.rooms[name], node=node)
+            self.up = self.up & ~self.bit[name] | self.bit[name] * self.serves(name)
+
+    def serves(self, name: str) -> bool:
+        return self.health[name] == "up" and self.known[name].drain is None
+
+    def rebuild(self, running: Iterable[Running]) -> None:
+        """Derive everything from the nodes and the allocations. Needed before use if `stale`."""
+        self.stale = False
+        self.names = sorted(self.known, key=self._sort_keys.__getitem__)
+        self.bit = {name: 1 << at for at, name in enumerate(self.names)}
+        self.rooms = {name: Room.idle(self.known[name]) for name in self.names}
+        self.all = self.idle = (1 << len(self.names)) - 1
+        self.up = self.named(filter(self.serves, self.names))
+        self.with_gpus = self.named(name for name in self.names if self.known[name].gpus)
+        self.free_cpus = sum(room.cpus for room in self.rooms.values())
+        self._cpus, self._mem, self._gpus = _Levels(), _Levels(), _Levels()
+        self._demands: dict[tuple[Request, Queue], Demand] = {}
+        self._queues: dict[Queue, int] = {}
+        models: dict[object, tuple[Room, int]] = {}
+        for name, room in self.rooms.items():
+            bit, hardware = self.bit[name], _hardware(room.node)
+            models[hardware] = room, models.get(hardware, (room, 0))[1] | bit
+            self._cpus[room.cpus] = self._cpus.get(room.cpus, 0) | bit
+            self._mem[room.mem] = self._mem.get(room.mem, 0) | bit
+            self._gpus[len(room.gpus)] = self._gpus.get(len(room.gpus), 0) | bit
+        self._models = list(models.values())
+        for run in running:
+            self.take(run.slots)
+
+    def take(self, slots: Allocation) -> None:
+        for slot in slots:
+            if room := self.rooms.get(slot.node):
+                self._change(room, room.less(slot))
+
+    def give(self, slots: Allocation) -> None:
+        for slot in slots:
+            if room := self.rooms.get(slot.node):
+                new = room.plus(slot)
+                self._change(room, replace(new, gpus=tuple(sorted(new.gpus))) if slot.gpus else new)
+
+    def _change(self, old: Room, new: Room) -> None:
+        name = new.node.name
+        bit = self.bit[name]
+        self.rooms[name] = new
+        # A node that came back smaller than its jobs owes nothing to the others.
+        self.free_cpus += max(new.cpus, 0) - max(old.cpus, 0)
+        self._cpus.move(bit, old.cpus, new.cpus)
+        if old.mem != new.mem:
+            self._mem.move(bit, old.mem, new.mem)
+        if old.gpus is not new.gpus:
+            self._gpus.move(bit, len(old.gpus), len(new.gpus))
+        if not old.jobs or not new.jobs:
+            self.idle ^= bit
+
+    def named(self, names: Iterable[str]) -> int:
+        nodes = 0
+        for name in names:
+            nodes |= self.bit.get(name, 0)
+        return nodes
+
+    def listed(self, nodes: int) -> list[str]:
+        return [self.names[at] for at in bits(nodes)]
+
+    def of_queue(self, queue: Queue) -> int:
+        if queue not in self._queues:
+            nodes = self._giving(Group(cpus=0, features=(queue.features,)))
+            self._queues[queue] = nodes & (self.named(queue.nodes) if queue.nodes else self.all)
+        return self._queues[queue]
+
+    def _giving(self, share: Group) -> int:
+        return sum(nodes for model, nodes in self._models if suits(model, share))
+
+    def demand(self, request: Request, queue: Queue) -> Demand:
+        if demand := self._demands.get((request, queue)):
+            return demand
+        if len(self._demands) > _CACHED:
+            self._demands.clear()
+        allowed = self.of_queue(queue) & ~self.named(request.exclude)
+        named = self.named(name for group in request.groups for name in group.names)
+        if named.bit_count() == request.nodes and not request.loose:
+            allowed &= named
+        demand = self._demands[request, queue] = Demand(request, [], named, 0)
+        for share, count in shares(request).items():
+            nodes = allowed & self._giving(share)
+            demand.shares.append((share, count, nodes))
+            demand.nodes |= nodes
+        return demand
+
+    def possible(self, demand: Demand, among: int) -> bool:
+        """Whether these nodes could meet the demand if they were idle."""
+        among &= demand.nodes
+        if among not in demand.possible:
+            if len(demand.possible) > 64:
+                demand.possible.clear()
+            rooms = (Room.idle(self.known[self.names[at]]) for at in bits(among))
+            demand.possible[among] = match(demand.request, rooms) is not None
+        return demand.possible[among]
+
+    def offering(self, share: Group, exclusive: bool) -> int:
+        """The nodes with enough CPUs, memory and GPUs free, of whatever type."""
+        if exclusive:
+            return self.idle
+        nodes = self._cpus.at_least(share.cpus)
+        if share.gpus and nodes:
+            nodes &= self._gpus.at_least(share.gpus)
+        if share.mem and nodes:
+            nodes &= self._mem.at_least(share.mem)
+        return nodes
+
+    def candidates(self, demand: Demand, among: int) -> int:
+        """The nodes worth searching now, or none if counting shows that they are too few."""
+        found = 0
+        for share, count, able in demand.shares:
+            nodes = able & among & self.offering(share, demand.request.exclusive)
+            if nodes.bit_count() < count:
+                return 0
+            found |= nodes
+        return 0 if demand.named & ~found else found
+
+    def packed(self, among: int) -> Iterator[Room]:
+        """Rooms in the order to fill them, so that GPU nodes and whole nodes stay free."""
+        if among.bit_count() == 1:
+            yield self.rooms[self.names[among.bit_length() - 1]]
+            return
+        levels = sorted(self._cpus.items())
+        for sort in (among & ~self.with_gpus, among & self.with_gpus):
+            for part in (sort & ~self.idle, sort & self.idle):
+                for _, nodes in levels if part else ():
+                    for at in bits(nodes & part):
+                        yield self.rooms[self.names[at]]
+
+
+def _hardware(node: Node) -> object:
+    return node.cpus, node.mem, node.gpus, node.features
