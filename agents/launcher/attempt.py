@@ -6,7 +6,7 @@ import signal
 import time
 
 from agents.launcher import outcomes, processes
-from agents.launcher.containment import Enclosure
+from agents.launcher.containment import Members
 from mesh.protocol.launcher import End, Key
 from mesh.protocol.window import NEVER
 
@@ -18,9 +18,9 @@ _CHILD_GROWTH = 4 << 20
 
 
 class Attempt:
-    def __init__(self, key: Key, enclosure: Enclosure, pid: int | None, began: float) -> None:
+    def __init__(self, key: Key, members: Members, pid: int | None, began: float) -> None:
         self.key = key
-        self.enclosure = enclosure
+        self.members = members
         self.pid = pid  # of the first process, until it is reaped
         self.began = began
         self.outcome: End | None = None  # the first process's
@@ -50,25 +50,25 @@ class Attempt:
 
     def tend(self, now: float, patience: float) -> End | float:
         """Move a stopped or exited attempt along. Gives its end, or when to look again."""
-        if self.pid is None and self.enclosure.release():
+        if self.pid is None and self.members.release():
             return self.end()
         if self._to_terminate:
             self._to_terminate = False
-            self.enclosure.terminate()
-            if self.pid and self.pid not in self.enclosure.pids():
+            self.members.terminate()
+            if self.pid and self.pid not in self.members.pids():
                 os.kill(self.pid, signal.SIGTERM)  # it has yet to enter its cgroup
         if now < self._kill_at:
             # While the first process lives, its end will wake us.
             return self._kill_at if self.pid else min(self._kill_at, now + _WATCH)
         first = [self.pid] if self.pid else []
-        self.enclosure.kill()
+        self.members.kill()
         processes.send(first, signal.SIGKILL)
         self._killing_since = min(self._killing_since, now)
         spent = now - self._killing_since
         if spent < patience:
             return now + min(0.005 + spent / 2, 0.5)
         end = self.end()
-        end["survivors"] = processes.describe(first + self.enclosure.pids())
+        end["survivors"] = processes.describe(first + self.members.pids())
         return end
 
     def end(self) -> End:
@@ -78,6 +78,6 @@ class Attempt:
             end["code"] = self._stop_code
             end["reason"] = outcomes.stop_reason(self._stop_code, self.time_limit)
         end["elapsed"] = end["elapsed"] or max(0.0, time.monotonic() - self.began)
-        end["cpu_time"] = max(end["cpu_time"], self.enclosure.cpu_time)
+        end["cpu_time"] = max(end["cpu_time"], self.members.cpu_time)
         end["peak_mem"] = max(end["peak_mem"], self._peak_mem)
         return end

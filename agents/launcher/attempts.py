@@ -6,7 +6,7 @@ from functools import partial
 
 from agents.launcher import outcomes, processes, recovery
 from agents.launcher.attempt import Attempt
-from agents.launcher.containment import Containment, Enclosure
+from agents.launcher.containment import Containment, Members
 from agents.launcher.failures import LaunchError, refused
 from agents.launcher.journal import Journal
 from agents.launcher.launch import Launch
@@ -15,7 +15,7 @@ from agents.launcher.log import log
 from agents.launcher.loop import Loop
 from agents.launcher.recovery import Census, Entry
 from agents.launcher.scripts import Scripts
-from agents.launcher.spawn import spawn
+from agents.launcher.spawn import Spawn
 from agents.launcher.streams import Streams
 from mesh.protocol.launcher import End, Key, Route, Start
 from mesh.protocol.window import NEVER
@@ -53,7 +53,7 @@ class Attempts:
         self._ended: dict[Key, tuple[Route | None, End]] = {}
         self._by_pid: dict[int, _Live] = {}
         self._closing: dict[Key, _Live] = {}  # stopped or exited, with processes perhaps left
-        self._abandoned: list[Enclosure] = []  # of no attempt, but not yet empty
+        self._abandoned: list[Members] = []  # of no attempt, but not yet empty
         self.shutting_down = False
 
     @property
@@ -71,54 +71,58 @@ class Attempts:
         if entry["gone"] or entry["boot"] != self._boot:
             self._ended[key] = (entry["route"], end)
             return
-        attempt = Attempt(key, recovery.enclosure_of(entry, self._census), None, entry["began"])
+        attempt = Attempt(key, recovery.members_of(entry, self._census), None, entry["began"])
         attempt.exited(end, None, -NEVER)
         self._live[key] = _Live(attempt, entry, self)
         self._close(self._live[key])
         log("warning", "attempt_recovered", key=key, code=end["code"])
 
-    def start(self, key: Key, start: Start) -> None:
-        if key in self._live or key in self._ended:
-            return
-        if missing := Start.__required_keys__ - start.keys():
-            raise KeyError(*missing)
-        entry = Entry(
-            route=start["route"],
-            boot=self._boot,
-            began=time.monotonic(),
-            end=None,
-            gone=False,
-            cgroup="",
-            identities=[],
-            marks=[],
-        )
-
-        def record(pid: int, enclosure: Enclosure) -> None:
-            entry["cgroup"] = enclosure.cgroup
+    def start(self, starts: dict[Key, Start]) -> None:
+        spawns = []
+        for key, start in starts.items():
+            if key in self._live or key in self._ended:
+                continue
             try:
-                if not enclosure.cgroup and (first := processes.look_up(pid)):
-                    entry["identities"] = [first.identity]
-                    entry["marks"] = recovery.marks_of(start)
-                self._journal.require(key, entry)
-            except Exception:
-                self._abandoned.append(enclosure)
-                raise
+                if self.shutting_down:
+                    raise refused("the node is shutting down")
+                spawns.append(Spawn(key, start, self._containment, self._scripts))
+            except LaunchError as error:
+                self._report(key, start["route"], outcomes.plain(error.code, error.reason))
+        for spawn in spawns:
+            spawn.fork()
+        for spawn in spawns:
+            try:
+                entry = self._record(spawn)
+            except LaunchError as error:
+                spawn.discard()
+                self._abandoned.append(spawn.enclosure)
+                self._report(
+                    spawn.key, spawn.start["route"], outcomes.plain(error.code, error.reason)
+                )
+            else:
+                spawn.open_gate()
+                self._follow(spawn, entry)
 
+    def _record(self, spawn: Spawn) -> Entry:
+        if spawn.failure:
+            raise spawn.failure
         try:
-            if self.shutting_down:
-                raise refused("the node is shutting down")
-            spawned = spawn(key[1], start, self._containment, self._scripts, record)
-        except LaunchError as error:
-            self._report(key, entry["route"], outcomes.plain(error.code, error.reason))
-            return
-        attempt = Attempt(key, spawned.enclosure, spawned.pid, entry["began"])
+            entry = recovery.entry_for(spawn.start, spawn.pid, spawn.enclosure.cgroup, self._boot)
+            self._journal.require(spawn.key, entry)
+        except OSError as error:
+            raise refused(f"can't write to the launcher's journal: {error.strerror}") from None
+        return entry
+
+    def _follow(self, spawn: Spawn, entry: Entry) -> None:
+        key, start = spawn.key, spawn.start
+        attempt = Attempt(key, spawn.enclosure, spawn.pid, entry["began"])
         attempt.kill_wait, attempt.time_limit = start["kill_wait"], start["time_limit"]
-        live = self._live[key] = self._by_pid[spawned.pid] = _Live(attempt, entry, self)
-        live.script = spawned.script
-        live.launch = Launch(self._loop, spawned.status, start, partial(self._note, key))
+        live = self._live[key] = self._by_pid[spawn.pid] = _Live(attempt, entry, self)
+        live.script = spawn.script
+        live.launch = Launch(self._loop, spawn.status, start, partial(self._note, key))
         self._link.send(("started", key))
         if start["route"]:
-            live.streams = Streams(self._loop, self._link, key, spawned.pipes)
+            live.streams = Streams(self._loop, self._link, key, spawn.pipes)
             live.launch.on_exec(live.streams.input.open)
         if attempt.time_limit:
             self._loop.call_by(attempt.began + attempt.time_limit, live.time_is_up)
@@ -167,8 +171,8 @@ class Attempts:
         if self._abandoned:
             self.reap()
             self._survey()
-            for enclosure in self._abandoned:
-                enclosure.kill()
+            for members in self._abandoned:
+                members.kill()
             self._abandoned = [each for each in self._abandoned if not each.release()]
 
     def _note(self, key: Key, text: str) -> None:
@@ -194,7 +198,7 @@ class Attempts:
             if live.attempt.outcome and not live.entry["end"]:
                 # Should we die before the leftovers do, the outcome still stands.
                 live.entry["end"] = live.attempt.end()
-                live.entry["identities"] += live.attempt.enclosure.identities()
+                live.entry["identities"] += live.attempt.members.identities()
                 self._journal.put(live.attempt.key, live.entry)
 
     def _gone(self, live: _Live, end: End) -> None:
@@ -202,7 +206,7 @@ class Attempts:
         del self._closing[attempt.key]
         if end["survivors"]:
             log("error", "processes_survived", key=attempt.key, survivors=end["survivors"])
-            self._abandoned.append(attempt.enclosure)
+            self._abandoned.append(attempt.members)
         if attempt.pid:
             del self._by_pid[attempt.pid]
         live.entry["end"], live.entry["gone"] = end, True

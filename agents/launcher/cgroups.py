@@ -105,6 +105,20 @@ class Cgroup:
         return True
 
 
+class _NewCgroup(Cgroup):
+    def __init__(self, path: str, *, born_inside: bool) -> None:
+        super().__init__(path)
+        self._born_inside = born_inside
+        os.mkdir(path, 0o755)
+
+    def fork(self) -> int:
+        return kernel.fork_into(self.cgroup) if self._born_inside else os.fork()
+
+    def enter(self) -> None:
+        if not self._born_inside:
+            _write(f"{self.cgroup}/cgroup.procs", b"0")
+
+
 class Cgroups:
     name = "cgroup"
 
@@ -115,7 +129,6 @@ class Cgroups:
         self._born_inside = True
         os.mkdir(tree, 0o755)
         try:
-            os.chmod(tree, 0o755)  # runtimes read their own cgroup's limits
             try:
                 self._try()
             except OSError:
@@ -127,10 +140,11 @@ class Cgroups:
             raise
 
     def _try(self) -> None:
-        pid, enclosure = self.fork()
+        enclosure = self.enclose()
+        pid = enclosure.fork()
         if pid == 0:
             try:
-                self.enter(enclosure)
+                enclosure.enter()
                 os._exit(0)
             finally:
                 os._exit(1)
@@ -139,25 +153,9 @@ class Cgroups:
         if status:
             raise OSError(errno.EPERM, "a process can't be moved into it")
 
-    def fork(self) -> tuple[int, Enclosure]:
+    def enclose(self) -> Enclosure:
         self._serial += 1
-        cgroup = Cgroup(f"{self._tree}/{self._serial}")
-        os.mkdir(cgroup.cgroup, 0o755)
-        try:
-            if not self._born_inside:
-                return os.fork(), cgroup
-            fd = os.open(cgroup.cgroup, os.O_PATH)
-            try:
-                return kernel.fork_into(fd), cgroup
-            finally:
-                os.close(fd)
-        except OSError:
-            os.rmdir(cgroup.cgroup)
-            raise
-
-    def enter(self, enclosure: Enclosure) -> None:
-        if not self._born_inside:
-            _write(f"{enclosure.cgroup}/cgroup.procs", b"0")
+        return _NewCgroup(f"{self._tree}/{self._serial}", born_inside=self._born_inside)
 
     def reaped(self, pid: int, cpu_time: float) -> None:
         """The cgroup counts CPU time itself."""

@@ -5,7 +5,7 @@ from typing import Protocol
 from agents.launcher.processes import Identity
 
 
-class Enclosure(Protocol):
+class Members(Protocol):
     """The processes of one attempt."""
 
     cpu_time: float  # complete once it is released
@@ -25,14 +25,20 @@ class Enclosure(Protocol):
         """Give it up if no process is left, and say whether that was so."""
 
 
+class Enclosure(Members, Protocol):
+    """A place for the processes of a new attempt."""
+
+    def fork(self) -> int:
+        """As `os.fork`, once, for the attempt's first process."""
+
+    def enter(self) -> None:
+        """The child's part, before it runs anything of the job."""
+
+
 class Containment(Protocol):
     name: str
 
-    def fork(self) -> tuple[int, Enclosure]:
-        """As `os.fork`, with the child in a new enclosure."""
-
-    def enter(self, enclosure: Enclosure) -> None:
-        """The child's part, before it runs anything of the job."""
+    def enclose(self) -> Enclosure: ...
 
     def reaped(self, pid: int, cpu_time: float) -> None:
         """Hear of a child's end, be it an attempt's first process or an orphan."""

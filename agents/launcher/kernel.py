@@ -9,6 +9,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CLONE3 = ctypes.c_long(435)  # the same number on every architecture but MIPS and Alpha
 _CLONE_INTO_CGROUP = 1 << 33
 _CLONE_ARGS = struct.Struct("11Q")
+_CLONE_ARGS_SIZE = ctypes.c_size_t(_CLONE_ARGS.size)
+_SIGCHLD = int(signal.SIGCHLD)
 _SIGNAL_RECORD = 128
 
 # PyDLL keeps the interpreter's lock across a call, so a new child owns its copy of it.
@@ -28,13 +30,18 @@ def become_subreaper() -> None:
     _checked(_prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
 
 
-def fork_into(cgroup: int) -> int:
-    """Fork a child that is born in a cgroup, given as a descriptor. Safe with one thread only.
+def fork_into(cgroup: str) -> int:
+    """Fork a child that is born in a cgroup. Safe with one thread only.
 
     Moving a process afterwards takes a global lock, and can wait many milliseconds for it.
     """
-    arguments = _CLONE_ARGS.pack(_CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup)
-    return _checked(_syscall(_CLONE3, arguments, ctypes.c_size_t(_CLONE_ARGS.size)))
+    fd = os.open(cgroup, os.O_PATH)
+    arguments = _CLONE_ARGS.pack(_CLONE_INTO_CGROUP, 0, 0, 0, _SIGCHLD, 0, 0, 0, 0, 0, fd)
+    pid: int = _syscall(_CLONE3, arguments, _CLONE_ARGS_SIZE)
+    if pid:  # the child closes all descriptors anyway
+        os.close(fd)
+        _checked(pid)
+    return pid
 
 
 def signal_descriptor(signals: set[signal.Signals]) -> int:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from agents.launcher import child, outcomes
+from agents.launcher.failures import shown
 from agents.launcher.loop import HANG_UP, Callback, Loop
 from mesh.protocol.launcher import End, Start
 
@@ -18,7 +19,12 @@ class Launch:
         self._loop = loop
         self._fd: int | None = fd
         self._note = note
-        self._paths = child.subjects(start)
+        self._paths = {
+            child.ENTERING: start["cwd"],
+            child.OPENING["input"]: start["input"],
+            child.OPENING["output"]: start["output"],
+            child.OPENING["error"]: start["error"],
+        }
         self._said = b""
         self._on_exec: Callback | None = None
         loop.call_by(time.monotonic() + _BLOCKED_AFTER, self._look)
@@ -55,7 +61,10 @@ class Launch:
             return
         word, rest = self._last_line()
         if word == "doing":
-            self._note(child.blocked_note(rest, self._paths))
+            path = self._paths.get(f"{word} {rest}\n".encode())
+            fifo = "a FIFO with nobody at its other end, or " if rest.endswith("file") else ""
+            where = f" {shown(path)} ({fifo}a hung file system?)" if path else ""
+            self._note(f"hasn't started: it is blocked {rest}{where}")
         else:
             self._loop.call_by(time.monotonic() + _BLOCKED_AFTER, self._look)
         self._loop.watch(self._fd, HANG_UP, self._hung_up)

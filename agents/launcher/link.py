@@ -21,12 +21,12 @@ _LONGEST_FRAME = 64 << 20
 _READ_BYTES = 512 << 10
 _CONGESTED = 1 << 20
 _FULL = 4 << 20
-_FRAMES_A_TURN = 16  # so that a burst of starts delays no end and no time limit
+_FRAMES_A_TURN = 64  # so that a burst of starts delays no end and no time limit
 
 
 class Link:
     def __init__(
-        self, loop: Loop, greeting: Callable[[], Message], handle: Callable[[Message], None]
+        self, loop: Loop, greeting: Callable[[], Message], handle: Callable[[list[object]], None]
     ) -> None:
         self._loop = loop
         self._greeting = greeting
@@ -136,6 +136,7 @@ class Link:
         if self._agent is None:
             return
         ended = not self._whole_frame() and not self._receive(self._agent)
+        messages = []
         for _ in range(_FRAMES_A_TURN):
             if not (size := self._whole_frame()):
                 break
@@ -143,9 +144,10 @@ class Link:
                 body = bytes(inbox[4:size])
             del self._inbox[:size]
             try:
-                self._handle(marshal.loads(body))
-            except (ValueError, TypeError, LookupError, EOFError) as error:
-                log("error", "message_dropped", error=repr(error)[:200])
+                messages.append(marshal.loads(body))
+            except (ValueError, TypeError, EOFError) as error:
+                log("error", "message_dropped", error=str(error))
+        self._handle(messages)
         if self._whole_frame():
             self._loop.call_by(time.monotonic() + 1e-4, self._read)
         elif ended or int.from_bytes(self._inbox[:4]) > _LONGEST_FRAME:

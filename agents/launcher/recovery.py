@@ -1,11 +1,12 @@
 """Finding what a launcher that was killed has left, from its journal."""
 
 import signal
+import time
 from typing import TypedDict
 
 from agents.launcher import outcomes, processes
 from agents.launcher.cgroups import Cgroup
-from agents.launcher.containment import Enclosure
+from agents.launcher.containment import Members
 from agents.launcher.processes import Identity, Process
 from mesh.protocol.launcher import End, Route, Start
 
@@ -24,7 +25,21 @@ class Entry(TypedDict):
     marks: list[bytes]
 
 
-def marks_of(start: Start) -> list[bytes]:
+def entry_for(start: Start, pid: int, cgroup: str, boot: str) -> Entry:
+    first = None if cgroup else processes.look_up(pid)
+    return Entry(
+        route=start["route"],
+        boot=boot,
+        began=time.monotonic(),
+        end=None,
+        gone=False,
+        cgroup=cgroup,
+        identities=[first.identity] if first else [],
+        marks=_marks_of(start) if first else [],
+    )
+
+
+def _marks_of(start: Start) -> list[bytes]:
     """Short variables of jobmesh's own, such as the job's id."""
     last = {entry.partition(b"=")[0]: entry for entry in start["variables"]}
     return [v for v in last.values() if v.startswith(b"MESH_") and b"=" in v and len(v) < 80]
@@ -63,7 +78,7 @@ class Orphans:
 
     def __init__(self, entry: Entry, census: Census) -> None:
         self._census = census
-        self._first = entry["identities"][0]
+        self._first = next(iter(entry["identities"]), (-1, 0))
         self._known = set(entry["identities"])
         self._marks = set(entry["marks"])
         self._held = False
@@ -111,5 +126,5 @@ class Orphans:
         return not self._members()
 
 
-def enclosure_of(entry: Entry, census: Census) -> Enclosure:
+def members_of(entry: Entry, census: Census) -> Members:
     return Cgroup(entry["cgroup"]) if entry["cgroup"] else Orphans(entry, census)

@@ -11,6 +11,7 @@ import resource
 import signal
 import time
 from contextlib import suppress
+from typing import cast
 
 from agents.launcher import cgroups, kernel, processes
 from agents.launcher.attempts import Attempts
@@ -21,7 +22,7 @@ from agents.launcher.log import log
 from agents.launcher.loop import READ, Loop
 from agents.launcher.scripts import Scripts
 from agents.launcher.subreaper import Subreaper
-from mesh.protocol.launcher import LOCK, SOCKET, VERSION, Hello
+from mesh.protocol.launcher import LOCK, SOCKET, VERSION, Hello, Key, Start
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
 _UNHEEDED = {signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGUSR1, signal.SIGUSR2}
@@ -110,20 +111,30 @@ class Service:
         )
         return ("hello", hello)
 
-    def _handle(self, message: Message) -> None:
+    def _handle(self, messages: list[object]) -> None:
+        starts: dict[Key, Start] = {}
+        for message in messages:
+            match message:
+                case ("start", (str(), int(), int()) as key, dict(start)) if _whole(key, start):
+                    starts.setdefault(cast(Key, key), cast(Start, start))
+                case ("forget", (str(node), int(job), int(attempt))):
+                    self._attempts.forget((node, job, attempt))
+                case _:
+                    self._attempts.start(starts)
+                    starts = {}
+                    self._obey(message)
+        self._attempts.start(starts)
+
+    def _obey(self, message: object) -> None:
         match message:
-            case ("stream", key, int(fd), str(kind), int(offset), bytes(data)):
-                self._attempts.stream(key, fd, kind, offset, data)
-            case ("start", (str(), int(), int()) as key, dict()):
-                self._attempts.start(key, message[2])
-            case ("forget", key):
-                self._attempts.forget(key)
-            case ("stop", key, float(grace) | int(grace)):
-                self._attempts.stop(key, "cancelled", grace)
+            case ("stream", (str(n), int(j), int(a)), int(fd), str(kind), int(at), bytes(data)):
+                self._attempts.stream((n, j, a), fd, kind, at, data)
+            case ("stop", (str(node), int(job), int(attempt)), float(grace) | int(grace)):
+                self._attempts.stop((node, job, attempt), "cancelled", grace)
             case ("ping",):
                 self._link.offer(("pong",))
             case _:
-                raise ValueError("not a message of this protocol")
+                log("error", "message_dropped", error="it isn't of this protocol")
 
     def _signalled(self) -> None:
         received = kernel.read_signals(self._signals)
@@ -157,6 +168,10 @@ class Service:
             if cgroup.release():
                 self._old_trees.remove(tree)
                 self._journal.put(tree, None)
+
+
+def _whole(key: object, start: dict[str, object]) -> bool:
+    return isinstance(key, tuple) and Start.__required_keys__ <= start.keys()
 
 
 def _shed_inheritance() -> None:

@@ -22,13 +22,23 @@ _STOP_ROUNDS = 5
 class Family:
     cgroup = ""
 
-    def __init__(self, keeper: "Subreaper", first: int) -> None:
+    def __init__(self, keeper: "Subreaper") -> None:
         self.cpu_time = 0.0
-        self.first = first
+        self.first = 0
         self.members: list[Process] = []
-        self.sessions = {first}
+        self.sessions: set[int] = set()
         self.terminated = False
         self._keeper = keeper
+
+    def fork(self) -> int:
+        if pid := os.fork():
+            self.first = pid
+            self.sessions.add(pid)
+            self._keeper.led[pid] = self
+        return pid
+
+    def enter(self) -> None:
+        kernel.become_subreaper()
 
     def pids(self) -> list[int]:
         return [member.pid for member in self.members]
@@ -58,7 +68,7 @@ class Family:
         processes.send(self.pids(), signal.SIGKILL)
 
     def release(self) -> bool:
-        if self.members:
+        if self.members or self._keeper.led.get(self.first) is self:
             return False
         self._keeper.forget(self)
         return True
@@ -69,7 +79,7 @@ class Subreaper:
 
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._led: dict[int, Family] = {}  # by first process, while that isn't reaped
+        self.led: dict[int, Family] = {}  # by first process, while that isn't reaped
         self._bereft: list[Family] = []  # the others, in the order of their loss
         self._lately_bereft: list[Family] = []  # since the last survey
         self._owners: dict[int, Family] = {}  # of the strays, by pid
@@ -79,48 +89,44 @@ class Subreaper:
         self._listed: dict[int, int] = {}
         self._newcomers: dict[int, Process] = {}  # seen since the last survey
 
-    def fork(self) -> tuple[int, Enclosure]:
-        pid = os.fork()
-        family = self._led[pid] = Family(self, pid)
-        return pid, family
-
-    def enter(self, enclosure: Enclosure) -> None:
-        kernel.become_subreaper()
+    def enclose(self) -> Enclosure:
+        return Family(self)
 
     def reaped(self, pid: int, cpu_time: float) -> None:
-        if family := self._led.pop(pid, None):
+        if family := self.led.pop(pid, None):
             self._bereft.append(family)
             self._lately_bereft.append(family)
         if family := family or self._owners.pop(pid, None):
             family.cpu_time += cpu_time
 
     def forget(self, family: Family) -> None:
-        self._bereft.remove(family)
+        if family.first:
+            self._bereft.remove(family)
 
     def survey(self) -> None:
         children = processes.by_parent(self._unknown())
         known = {m.identity: family for family in self._bereft for m in family.members}
         sessions = {session: family for family in self._bereft for session in family.sessions}
-        for family in (*self._led.values(), *self._bereft):
+        for family in (*self.led.values(), *self._bereft):
             family.members = []
         self._owners = {}
         # A first process that has died, unreaped, has already passed its children to us.
         tops = children.pop(self._pid, [])
-        unreaped = [self._led[top.pid] for top in tops if top.dead and top.pid in self._led]
+        unreaped = [self.led[top.pid] for top in tops if top.dead and top.pid in self.led]
         for top in tops:
             line = processes.with_descendants(top, children)
-            owner = self._led.get(top.pid)
+            owner = self.led.get(top.pid)
             if owner is None:
                 owner = known.get(top.identity) or sessions.get(top.session)
-                owner = owner or self._led.get(top.session) or self._likeliest(unreaped)
+                owner = owner or self.led.get(top.session) or self._likeliest(unreaped)
                 if owner is None:
                     # Its attempt has ended, or its first process is dying at this very moment.
-                    if not self._led:
+                    if not self.led:
                         processes.send((member.pid for member in line), signal.SIGKILL)
                     continue
                 self._owners.update((member.pid, owner) for member in line)
             owner.members += line
-        for family in (*self._led.values(), *self._bereft):
+        for family in (*self.led.values(), *self._bereft):
             family.sessions = {family.first, *(member.session for member in family.members)}
         self._lately_bereft = []
 

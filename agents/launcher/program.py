@@ -1,0 +1,70 @@
+"""What a child is to execute, worked out before the fork.
+
+After a fork, each page that either side touches is copied, and that is most of a launch's cost.
+"""
+
+import resource
+from functools import lru_cache
+
+from mesh.protocol.launcher import Start
+
+SHELL = b"/bin/sh"
+
+_DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_LIMITS = {name[7:]: getattr(resource, name) for name in dir(resource) if name[:7] == "RLIMIT_"}
+# As it was before the launcher raised its own.
+_INHERITED_NOFILE = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+class Program:
+    __slots__ = ("argv", "environment", "limits", "paths", "script_at")
+
+    def __init__(self, start: Start, script: bytes) -> None:
+        """`script` is the path of the job's script, if it has one."""
+        self.argv = list(start["argv"])
+        self.script_at = 0  # where in `argv`, if anywhere
+        if script:
+            interpreter = interpreter_of(start["script"] or b"") or [SHELL]
+            self.script_at = len(interpreter)
+            self.argv = [*interpreter, script, *self.argv]
+        self.argv = self.argv or [b""]
+        self.environment = {}
+        for entry in (*start["environment"].split(b"\0"), *start["variables"]):
+            name, equals, value = entry.partition(b"=")
+            if name and equals:
+                self.environment[name] = value
+            else:
+                self.environment.pop(name, None)
+        self.paths = _candidates(self.argv[0], self.environment.get(b"PATH", _DEFAULT_PATH))
+        self.limits = _limits(tuple(map(tuple, start["rlimits"])))
+
+
+def interpreter_of(script: bytes) -> list[bytes]:
+    """As the kernel reads a #! line: a program, and at most one argument."""
+    if not script.startswith(b"#!"):
+        return []
+    line = script[2:4096].partition(b"\n")[0].partition(b"\0")[0].strip(b" \t")
+    program = line.replace(b"\t", b" ").partition(b" ")[0]
+    return [word for word in (program, line[len(program) :].lstrip(b" \t")) if word]
+
+
+def _candidates(name: bytes, search: bytes) -> list[bytes]:
+    """Where execvp would look, but on the job's PATH."""
+    if not name:
+        return []
+    if b"/" in name:
+        return [name]
+    return [(folder or b".") + b"/" + name for folder in search.split(b":")]
+
+
+@lru_cache(maxsize=16)
+def _limits(wanted: tuple[tuple[str, int], ...]) -> list[tuple[int, tuple[int, int]]]:
+    """Those that differ from the launcher's own, capped at the hard ones."""
+    changes = []
+    for name, soft in ({"NOFILE": _INHERITED_NOFILE} | dict(wanted)).items():
+        if name in _LIMITS:
+            ours, hard = resource.getrlimit(_LIMITS[name])
+            capped = hard if not 0 <= soft < 1 << 63 or 0 <= hard < soft else soft
+            if capped != ours:
+                changes.append((_LIMITS[name], (capped, hard)))
+    return changes
