@@ -2,12 +2,16 @@
 
 import argparse
 import json
+import signal
 import sys
 from collections.abc import Callable
 from heapq import heappop, heappush
 from math import inf
 from typing import Literal, TypedDict
 
+from agents.scheduler.plan import planned
+from agents.scheduler.state import State
+from agents.scheduler.trace import Trace, read
 from mesh.errors import MeshError
 from mesh.model.fairshare import charged
 from mesh.model.nodes import Node
@@ -16,10 +20,6 @@ from mesh.model.resources import Group, Kind, Request
 from mesh.model.shares import ROOT, Member
 from mesh.model.units import format_duration
 from mesh.protocol.messages import Gone, MemberIs, NodeIs, Policies, Running, Waiting
-
-from agents.scheduler.plan import planned
-from agents.scheduler.state import State
-from agents.scheduler.trace import Trace, read
 
 Policy = Literal["default", "easy", "fcfs"]
 # A job shorter than this counts as this long, so that the shortest don't swamp the mean slowdown.
@@ -118,6 +118,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--cpus", type=int, default=0)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args(argv)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         trace = read(args.trace, args.cpus)
         starts = _with_progress(trace, args.policy)

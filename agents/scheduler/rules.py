@@ -37,20 +37,16 @@ class Rules:
             return "impossible", f"its queue, {party.queue}, no longer exists"
         if not queue.started:
             return "queue_stopped", f"queue {queue.name} is stopped"
-        if 0 < (most := queue.max_running_per_user) <= state.of_user[queue.name, party.user]:
-            whose = f" of user {party.user}"
-        elif (most := queue.max_running_per_account) > 0 and most <= state.of_account[
-            queue.name, party.account
-        ]:
-            whose = f" of account {party.account}"
-        elif 0 < (most := queue.max_running) <= state.in_queue[queue.name]:
-            whose = ""
+        name, user, account = party.queue, party.user, party.account
+        if 0 < queue.max_running_per_user <= state.of_user[name, user]:
+            most, whose = queue.max_running_per_user, f" for user {user}"
+        elif 0 < queue.max_running_per_account <= state.of_account[name, account]:
+            most, whose = queue.max_running_per_account, f" for account {account}"
+        elif 0 < queue.max_running <= state.in_queue[name]:
+            most, whose = queue.max_running, ""
         else:
             return None
-        return (
-            "limit",
-            f"queue {queue.name} is at its limit of {counted(most, 'running job')}{whose}",
-        )
+        return "limit", f"queue {name} is at its limit of {counted(most, 'running job')}{whose}"
 
     def usable(self, shape: Shape) -> tuple[Demand, int]:
         """What the shape demands, and the nodes that the rules let it start on."""
