@@ -10,6 +10,7 @@ from mesh.model import limits
 from mesh.model.text import quoted
 
 _ITEM = r"(?:[A-Za-z0-9_.-]|\[[0-9,-]++\])++"
+_BRACKETS = 8
 
 
 def expand(text: str) -> list[str]:
@@ -21,11 +22,12 @@ def expand(text: str) -> list[str]:
         # Splitting leaves the fixed parts at even places and the brackets' contents at odd ones.
         parts = re.split(r"\[(.*?)\]", item)
         spans = [_spans(part, text) for part in parts[1::2]]
-        count = prod(sum(len(span) for span, _ in bracket) for bracket in spans)
-        if len(names) + count > limits.HOSTS or sum(map(len, parts[::2])) + len(spans) > 255:
+        longest = sum(map(len, parts[::2])) + sum(map(_most_digits, spans))
+        sizes = (sum(len(span) for span, _ in bracket) for bracket in spans)
+        if longest > 255 or len(spans) > _BRACKETS or len(names) + prod(sizes) > limits.HOSTS:
             raise InvalidError(
                 f"{quoted(text)} is past the limit of {limits.HOSTS:,} hosts, each named in 255"
-                " characters. Shorten it."
+                f" characters with up to {_BRACKETS} ranges. Shorten it."
             )
         numbers = [[f"{n:0{width}}" for span, width in each for n in span] for each in spans]
         names += (
@@ -44,6 +46,10 @@ def _spans(bracket: str, text: str) -> list[tuple[range, int]]:
             raise _malformed(text)
         spans.append((range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])))
     return spans
+
+
+def _most_digits(spans: list[tuple[range, int]]) -> int:
+    return max(max(width, len(str(span[-1]))) for span, width in spans)
 
 
 def _malformed(text: str) -> InvalidError:
@@ -76,5 +82,5 @@ def _stem(name: str) -> tuple[str, str]:
 
 def natural(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts n2 before n10."""
-    parts = re.split(r"([0-9]+)", name)
+    parts = re.split(r"([0-9]{1,100})", name)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], name

@@ -4,6 +4,7 @@ import posixpath
 import re
 
 DEFAULT_OUTPUT = b"mesh-%i.out"
+_WIDEST = 10  # as in Slurm
 
 
 def expand(pattern: bytes, cwd: bytes, fields: dict[bytes, str]) -> bytes:
@@ -20,9 +21,10 @@ def expand(pattern: bytes, cwd: bytes, fields: dict[bytes, str]) -> bytes:
         if letter not in fields:
             return match[0]
         # A job's name must not pick the folder.
-        value = fields[letter].replace("/", "_").encode()
-        return value.zfill(int(width or 0)) if value.isdigit() else value
+        value = re.sub(r"[/\0]|\A\.(?=\.?\Z)", "_", fields[letter]).encode()
+        return value.zfill(min(int(width or 0), _WIDEST)) if value.isdigit() else value
 
     if not pattern:
         return b""
-    return posixpath.join(cwd, re.sub(rb"%([0-9]?)([A-Za-z%])", fill, pattern))
+    folder = b"" if pattern.startswith(b"/") else posixpath.join(cwd, b"")
+    return folder + re.sub(rb"%([0-9]{0,2})([A-Za-z%])", fill, pattern)

@@ -4,8 +4,9 @@ A run is (first, last, step). Runs are sorted, and each ends before the next beg
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from math import gcd
 
 from mesh.errors import InvalidError
 from mesh.model import limits
@@ -39,8 +40,24 @@ def _joined(spans: Iterable[range]) -> Ranges:
     return tuple(runs)
 
 
+def _spans(ascending: list[int]) -> Iterator[range]:
+    if not ascending:
+        return
+    first = last = ascending[0]
+    step = 0
+    for number in ascending[1:]:
+        if number - last != step:
+            if step:
+                yield range(first, last + 1, step)
+                first, step = number, 0
+            else:
+                step = number - last
+        last = number
+    yield range(first, last + 1, step or 1)
+
+
 def of(numbers: Iterable[int]) -> Ranges:
-    return _joined(range(n, n + 1) for n in sorted(set(numbers)))
+    return _joined(_spans(sorted(set(numbers))))
 
 
 def size(runs: Ranges) -> int:
@@ -58,24 +75,39 @@ def contains(runs: Ranges, index: int) -> bool:
 
 
 def union(*sets: Ranges) -> Ranges:
+    # Where two runs interleave, only the shorter is taken apart.
+    kept: list[range] = []
+    loose: set[int] = set()
+    for span in map(_span, sorted(run for runs in sets for run in runs)):
+        if not kept or span[0] > kept[-1][-1]:
+            kept.append(span)
+        elif span.step == kept[-1].step and span[0] in kept[-1]:
+            kept[-1] = range(kept[-1].start, max(kept[-1].stop, span.stop), span.step)
+        else:
+            shorter, kept[-1] = sorted((kept[-1], span), key=len)
+            loose.update(shorter)
+    points, at = sorted(loose), 0
     spans: list[range] = []
-    woven: list[range] = []  # spans that overlap each other
-    end = -1
-    for run in sorted(run for runs in sets for run in runs):
-        if run[0] > end:
-            spans += _unwoven(woven)
-            woven = []
-        woven.append(_span(run))
-        end = max(end, run[1])
-    return _joined(spans + _unwoven(woven))
+    for span in kept:
+        low, high = bisect_left(points, span[0]), bisect_right(points, span[-1])
+        spans += _spans(points[at:low])
+        spans += _woven(span, points[low:high])
+        at = high
+    return _joined([*spans, *_spans(points[at:])])
 
 
-def _unwoven(spans: list[range]) -> list[range]:
-    if len(spans) < 2:
-        return spans
-    if all(span.step == 1 for span in spans):
-        return [range(spans[0].start, max(span.stop for span in spans))]
-    return [_span(run) for run in of(n for span in spans for n in span)]
+def _woven(span: range, points: list[int]) -> Iterator[range]:
+    """A span, with the points that lie between its ends."""
+    points = [point for point in points if point not in span]
+    if len(points) * 8 > len(span):
+        yield from _spans(sorted([*span, *points]))
+        return
+    for point in points:
+        before = (point - span.start) // span.step + 1
+        yield span[:before]
+        yield range(point, point + 1)
+        span = span[before:]
+    yield span
 
 
 def split(runs: Ranges, chosen: Ranges) -> tuple[Ranges, Ranges]:
@@ -90,14 +122,30 @@ def split(runs: Ranges, chosen: Ranges) -> tuple[Ranges, Ranges]:
             low, high = bisect_left(rest, pick.start), bisect_left(rest, pick.stop)
             outside.append(rest[:low])
             overlap, rest = rest[low:high], rest[high:]
-            if overlap.step % pick.step == 0:
-                (inside if overlap and overlap[0] in pick else outside).append(overlap)
-            else:
-                for n in overlap:
-                    (inside if n in pick else outside).append(range(n, n + 1))
+            common, others = _sifted(overlap, pick)
+            inside.append(common)
+            outside += others
             at += 1
         outside.append(rest)
     return _joined(inside), _joined(outside)
+
+
+def _sifted(span: range, pick: range) -> tuple[range, list[range]]:
+    """Those of `span` that fall on the steps of `pick`, and the rest."""
+    shared = gcd(span.step, pick.step)
+    distance, off_step = divmod(pick.start - span.start, shared)
+    if off_step:
+        return span[:0], [span]
+    period = pick.step // shared
+    first = distance * pow(span.step // shared, -1, period) % period
+    if period == 1:
+        others = []
+    elif period == 2:
+        others = [span[1 - first :: 2]]
+    else:
+        between = (span[at + 1 : at + period] for at in range(first, len(span), period))
+        others = [span[:first], *between]
+    return span[first::period], others
 
 
 def without(runs: Ranges, chosen: Ranges) -> Ranges:
