@@ -123,7 +123,6 @@ def _decoded(packed: bytearray) -> dict[str, Any]:
 def connect(folder: Folder, deadline: float) -> Connection:
     """Try until the deadline while the agent is dead or busy; fail at once with no cluster."""
     where = printable(folder.path)
-    absences = 0
     while True:
         try:
             return Connection(folder.socket)
@@ -132,9 +131,7 @@ def connect(folder: Folder, deadline: float) -> Connection:
                 raise NoClusterError(
                     f"there is no cluster in {where}. Start one with `mesh up`, or set MESH_DIR."
                 ) from None
-            # An agent that restarts replaces its socket, which is gone for an instant.
-            absences = absences + 1 if isinstance(error, FileNotFoundError) else 0
-            if absences > 2:
+            if isinstance(error, FileNotFoundError):  # a dead agent leaves its socket behind
                 raise NoClusterError(
                     f"the cluster in {where} is not running. Start it with `mesh up`."
                 ) from None
