@@ -1,0 +1,61 @@
+"""Long lists of ids go in batches, and every page of the answer is fetched."""
+
+import pytest
+
+from mesh import Client, DeniedError
+from mesh.client import pages
+from mesh.model.limits import IDS_PER_REQUEST
+from tests.client.scripted_agent import ScriptedAgent, in_turn
+
+MANY = range(1, 2 * IDS_PER_REQUEST + 2)
+
+
+def row(label, number=None, array=None, index=None):
+    return {"id": label, "number": number, "array": array, "index": index}
+
+
+def test_a_listing_is_whole_and_in_order(tmp_path):
+    first = [row("2_[10-20:5]", array=2), row("2_[4,7]", array=2), row("10", 10), row("3", 3)]
+    second = [row("2_9", 11, 2, 9), row("2_1", 12, 2, 1), row("1", 1)]
+    replies = in_turn({"jobs": first, "next": [10, 0]}, {"jobs": second, "next": []})
+    with ScriptedAgent(tmp_path, replies) as agent:
+        listed = [job.id for job in Client(tmp_path).jobs(queue="long")]
+    assert listed == ["1", "2_1", "2_[4,7]", "2_9", "2_[10-20:5]", "3", "10"]
+    assert agent.requests == [{"queue": "long"}, {"queue": "long", "after": [10, 0]}]
+
+
+def test_a_failure_doesnt_stop_later_batches(tmp_path):
+    def reply(frame, request):
+        failure = {"id": request["ids"][0], "code": "denied", "message": "it is not yours."}
+        return {"changed": request["ids"][1:], "unchanged": [], "failures": [failure], "next": []}
+
+    with ScriptedAgent(tmp_path, reply) as agent, pytest.raises(DeniedError, match="2 more"):
+        Client(tmp_path).cancel(MANY)
+    assert [len(request["ids"]) for request in agent.requests] == [IDS_PER_REQUEST] * 2 + [1]
+
+
+def test_each_page_of_a_change_has_its_own_key(tmp_path):
+    page = {"changed": ["1"], "unchanged": [], "failures": [], "next": []}
+    with ScriptedAgent(tmp_path, in_turn(page | {"next": [1]}, page | {"changed": ["2"]})) as agent:
+        assert pages.change(Client(tmp_path), "hold", [], {"user": "ada"})["changed"] == ["1", "2"]
+    assert len({frame["key"] for frame in agent.frames}) == 2
+
+
+def test_no_ids_never_means_every_job(tmp_path):
+    client = Client(tmp_path)  # there is no cluster, so any request would raise
+    assert client.cancel([]) == client.wait([]) == client.jobs([]) == []
+
+
+def test_a_wait_lingers_within_its_timeout_and_drops_finished_batches(tmp_path):
+    def reply(frame, request):
+        done = request["ids"][0] == "1" or request["linger"] > 0
+        counts = {"completed" if done else "running": len(request["ids"])}
+        return {"done": done, "counts": counts, "exit_code": 0}
+
+    with ScriptedAgent(tmp_path, reply) as agent:
+        rounds = list(pages.progress(Client(tmp_path, timeout=1.5), list(map(str, MANY))))
+    assert [progress["counts"] for progress in rounds] == [
+        {"completed": 1000, "running": 1001},
+        {"completed": 2001},
+    ]
+    assert [request["linger"] for request in agent.requests] == [0, 0, 0, 0.75, 0.75]

@@ -1,0 +1,177 @@
+"""Options become the request that the protocol describes, or a clear refusal."""
+
+import os
+import resource
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgpack
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mesh
+from mesh import InvalidError
+from mesh.client import calls, options, submission
+from mesh.protocol import requests, views
+
+G = 1 << 30
+
+
+def built(command=("true",), script=None, **chosen):
+    """As the controller decodes it."""
+    request = submission.from_python(command, script, chosen)
+    body = calls.call_frame(1, "submit", request, 0.0)["body"]
+    decoded = msgspec.msgpack.decode(body, type=requests.Submit)
+    assert decoded == msgpack.unpackb(body)
+    return decoded
+
+
+def test_it_takes_the_callers_folder_environment_umask_and_limits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(os.environb, b"BASH_FUNC_f%%", b"() {\n\xff,'\n}")
+    old = os.umask(0o027)
+    try:
+        request = built([Path("/bin/echo"), b"\xff"], env={"A": "b=c"}, chdir="sub", output="o/%j")
+    finally:
+        os.umask(old)
+    assert request["argv"] == [b"/bin/echo", b"\xff"]
+    assert request["name"] == "echo"
+    assert (request["cwd"], request["output"]) == (bytes(tmp_path / "sub"), b"o/%j")
+    assert b"BASH_FUNC_f%%=() {\n\xff,'\n}" in request["environment"].split(b"\0")
+    assert request["variables"] == [b"A=b=c"]
+    assert request["umask"] == 0o027
+    assert request["rlimits"]["STACK"] == resource.getrlimit(resource.RLIMIT_STACK)[0]
+
+
+def test_a_script_is_a_path_or_its_text(tmp_path):
+    (tmp_path / "a.sh").write_bytes(b"echo $1\r\n")
+    for script in (tmp_path / "a.sh", str(tmp_path / "a.sh"), b"echo $1\n", "echo $1\n"):
+        request = built(["x"], script)
+        assert (request["script"], request["argv"]) == (b"echo $1\n", [b"x"])
+    assert built([], tmp_path / "a.sh")["name"] == "a.sh"
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "expected"),
+    [
+        ("time", 90, 90),
+        ("time", "90", 5400),
+        ("time", 0.2, 1),
+        ("time", timedelta(hours=1), 3600),
+        ("array", range(0, 16, 4), "0-12:4"),
+        ("array", [3, 1, 2, 9], "1-3,9"),
+        ("begin", "2030-01-01T00:00Z", 1893456000),
+        ("begin", datetime(2030, 1, 1, tzinfo=UTC), 1893456000),
+        ("exclude", ["n[1-2]", "g"], ["n1", "n2", "g"]),
+        ("name", "a\udcff", "a\\xff"),
+    ],
+)
+def test_numbers_and_strings(option, value, expected):
+    assert built(**{option: value})[option] == expected
+
+
+def test_begin_counts_from_now():
+    before = time.time()
+    later, clock = built(begin="now+1h")["begin"], built(begin="7:05")["begin"]
+    assert before + 3600 <= later <= time.time() + 3600
+    assert time.localtime(clock)[3:6] == (7, 5, 0)
+    assert before < clock <= time.time() + 25 * 3600
+
+
+@pytest.mark.parametrize(
+    ("chosen", "groups", "loose"),
+    [
+        ({}, [{"count": 1}], None),
+        (
+            {"nodes": 2, "tasks_per_node": 3, "cpus": 2, "mem": "1G", "gpus": "a100:2"},
+            [{"count": 2, "tasks": 3, "cpus": 6, "mem": G, "gpus": 2, "gpu_type": "a100"}],
+            None,
+        ),
+        ({"on": "n[1-2]"}, [{"count": 2, "names": ["n1", "n2"]}], None),
+        ({"features": "a&b|c"}, [{"count": 1, "features": [["a", "b"], ["c"]]}], None),
+        ({"tasks": 4, "nodes": 1}, [{"count": 1, "tasks": 4, "cpus": 4}], None),
+        (
+            {"tasks": 8, "nodes": "2-4", "cpus": 2, "mem": G},
+            [{"count": 2, "cpus": 0, "mem": G}],
+            {"tasks": 8, "cpus": 2, "max_nodes": 4},
+        ),
+        (
+            {"tasks": 5, "tasks_per_node": 2, "cpus": 2},
+            [{"count": 2, "tasks": 2, "cpus": 4}, {"count": 1, "cpus": 2}],
+            None,
+        ),
+        (
+            {"cpus": 2, "groups": ["count=2,cpus=4,features=fast,big", {"on": "n[7,9]"}]},
+            [
+                {"count": 2, "cpus": 4, "features": [["fast", "big"]]},
+                {"count": 2, "cpus": 2, "names": ["n7", "n9"]},
+            ],
+            None,
+        ),
+    ],
+)
+def test_shapes(chosen, groups, loose):
+    request = built(**chosen)
+    assert (request["groups"], request.get("loose")) == (groups, loose)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "words"),
+    [
+        ({"command": "echo hi"}, "command: expected a list"),
+        ({"command": []}, "command is empty"),
+        ({"command": ["sleep", 5]}, "command: expected a string, bytes or a path, not int"),
+        ({"command": ["a\0b"]}, "NUL"),
+        ({"command": ["x" * (1 << 20)]}, "1,048,577 bytes; the limit is 1,048,576"),
+        ({"env": {"A": "x" * (2 << 20)}}, "environment has .* the limit is 2,097,152"),
+        ({"env": ["NAME"]}, "NAME=VALUE"),
+        ({"cpu": 2}, 'Did you mean "cpus"'),
+        ({"cpus": 0}, "cpus: 0 is out of range"),
+        ({"cpus": 1.5}, "not float"),
+        ({"cpus": True}, "not bool"),
+        ({"mem": 4000}, 'Write "4000M"'),
+        ({"time": float("nan")}, "time: nan is out of range"),
+        ({"hold": "no"}, "True or False"),
+        ({"array": range(2_000_000)}, "the limit is 1,000,000"),
+        ({"begin": "now+60"}, "needs a unit"),
+        ({"begin": "25:00"}, "not a time"),
+        ({"nodes": 4, "tasks": 2}, "2 tasks can't use 4 nodes"),
+        ({"nodes": 1, "tasks": 4, "tasks_per_node": 2}, "need 2 nodes"),
+        ({"nodes": 1, "on": "n[1-2]"}, "names 2 nodes"),
+        ({"nodes": 2, "groups": ["count=1"]}, "can't go with groups"),
+        ({"groups": ["count=1,cpu=2"]}, 'Did you mean "cpus"'),
+        ({"features": "(a|b)&c"}, "not a list of features"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_the_option_and_the_cause(chosen, words):
+    with pytest.raises(InvalidError, match=words):
+        built(**chosen)
+
+
+atoms = st.one_of(
+    st.text(), st.text("019-:,=[]%+ nowcpus"), st.binary(), st.integers(), st.floats(), st.none()
+)
+
+
+@settings(deadline=None, max_examples=300)
+@given(
+    st.sampled_from(sorted(submission.OPTIONS)),
+    atoms | st.lists(atoms, max_size=2) | st.dictionaries(st.text(), atoms, max_size=2),
+)
+def test_any_value_is_refused_or_makes_a_valid_request(option, value):
+    with suppress(InvalidError):
+        assert built(**{option: value})["argv"] == [b"true"]
+
+
+def test_the_types_match_what_is_taken_and_returned():
+    assert options.SubmitOptions.__annotations__.keys() == submission.OPTIONS.keys()
+    assert options.UpdateOptions.__annotations__.keys() == submission.UPDATES.keys()
+    assert {"id", *submission.UPDATES} == requests.Update.__annotations__.keys()
+    for name in ("Job", "Node", "Event", "Why"):
+        fields = getattr(views, f"{name}View").__annotations__
+        assert getattr(mesh, name).__annotations__.keys() == fields.keys()
