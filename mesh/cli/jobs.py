@@ -12,15 +12,14 @@ Examples:
 from __future__ import annotations
 
 import argparse
-import gc
 
 from mesh.cli import output, selection
 from mesh.client import Client, pages
+from mesh.model.hostlist import compress
+from mesh.model.units import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from mesh.protocol.views import JobView
 
 _HEADER = ("ID", "NAME", "USER", "QUEUE", "STATE", "TIME", "NODES", "REASON")
@@ -35,32 +34,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     filters = selection.filters(args, ended=args.all) | {"stuck": args.stuck}
-    gc.disable()  # it would walk a long listing again and again, and find nothing
-    try:
-        jobs = pages.jobs(Client(), selection.ids(args), filters)
-        if args.json:
-            output.json(jobs)
-        else:
-            output.table(_HEADER, _rows(jobs) if jobs else [], right=["TIME"])
-    finally:
-        gc.enable()
+    client, ids = Client(), selection.ids(args)
+    if args.json:
+        output.json_list(pages.jobs(client, ids, filters))
+    else:
+        # Each page is let go as it comes, which saves more time than anything else here.
+        rows = {pages.place(job): _row(job) for job in pages.listed(client, ids, filters)}
+        output.table(_HEADER, map(rows.__getitem__, sorted(rows)), right=["TIME"])
     return 0
 
 
-def _rows(jobs: list[JobView]) -> Iterator[tuple[str, ...]]:
-    from mesh.model.hostlist import compress
-    from mesh.model.units import format_duration
-
-    for job in jobs:
-        nodes = job["nodes"]
-        reason = "" if job["state"] == "completed" else job["reason"]
-        yield (
-            job["id"],
-            job["name"],
-            job["user"],
-            job["queue"],
-            job["state"],
-            "-" if job["started_at"] is None else format_duration(job["elapsed"]),
-            compress(nodes) if len(nodes) > 1 else nodes[0] if nodes else "-",
-            f"STUCK {reason}" if job["stuck"] else reason,
-        )
+def _row(job: JobView) -> tuple[str, ...]:
+    reason = "" if job["state"] == "completed" else job["reason"]
+    return (
+        job["id"],
+        job["name"],
+        job["user"],
+        job["queue"],
+        job["state"],
+        "-" if job["started_at"] is None else format_duration(job["elapsed"]),
+        compress(job["nodes"]) if job["nodes"] else "-",
+        f"STUCK {reason}" if job["stuck"] else reason,
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -72,8 +73,15 @@ def load(verb: str) -> tuple[ModuleType, Parser]:
     return module, parser
 
 
-def main(argv: list[str] | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
+def main() -> int:
+    # Collecting while modules load, and again at exit, is a tenth of a short command's time.
+    gc.set_threshold(100_000)
+    status = execute(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def execute(words: list[str]) -> int:
     if len(words) > 1 and words[0] == "help":
         words = [*words[1:], "--help"]
     verb = words[0] if words and words[0] in VERBS else ""

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
     from collections.abc import Iterable, Sequence
-    from typing import TextIO
+    from typing import Any, TextIO
 
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _STATE_COLOURS = {
@@ -24,7 +24,7 @@ _STATE_COLOURS = {
     "cancelled": "dim",
 }
 _WIDEST_COLUMN = 40
-_LINES_A_WRITE = 2000
+_ROWS_A_WRITE = 2000
 
 
 def prepare() -> None:
@@ -53,8 +53,26 @@ def json(value: object) -> None:
     from json import dumps
 
     # Only the unindented encoder is quick, and only people need the indents.
-    indent = 2 if sys.stdout.isatty() else None
-    _write(dumps(value, default=from_bytes, indent=indent).replace("\x7f", "\\u007f") + "\n")
+    layout: dict[str, Any] = {"indent": 2} if sys.stdout.isatty() else {"separators": (",", ":")}
+    _write(dumps(value, default=from_bytes, **layout) + "\n")
+
+
+def json_list(items: Sequence[object]) -> None:
+    """The same, for a list that holds no bytes and may be very long."""
+    if len(items) <= _ROWS_A_WRITE:
+        json(items)
+        return
+    # Ten times as quick, which repays its import only here.
+    from json import dumps
+
+    from msgspec.json import encode
+
+    for at in range(0, len(items), _ROWS_A_WRITE):
+        part = items[at : at + _ROWS_A_WRITE]
+        if not (data := encode(part)).isascii() or b"\x7f" in data:
+            data = dumps(part, separators=(",", ":")).encode()
+        raw((b"," if at else b"[") + data[1:-1])
+    raw(b"]\n")
 
 
 def lines(texts: Iterable[str]) -> None:
@@ -111,28 +129,29 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[
     columns = []
     for cells in zip(header, *rows, strict=True):
         title = cells[0]
-        padded = _padded(cells, title in right, last=title == header[-1])
+        # Most columns repeat a few values, so each is laid out once.
+        laid = _laid_out(set(cells), title in right, last=title == header[-1])
         if colour and title == "STATE":
-            padded = [_painted(cell, _STATE_COLOURS.get(cell.strip())) for cell in padded]
-        columns.append(padded)
-    texts = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+            laid = {cell: _painted(text, _STATE_COLOURS.get(cell)) for cell, text in laid.items()}
+        columns.append(map(laid.__getitem__, cells))
+    texts = list(map(str.rstrip, map("  ".join, zip(*columns, strict=True))))
     if colour:
         texts[0] = _painted(texts[0], "bold")
-    for at in range(0, len(texts), _LINES_A_WRITE):
-        _write("\n".join(texts[at : at + _LINES_A_WRITE]) + "\n")
+    for at in range(0, len(texts), _ROWS_A_WRITE):
+        _write("\n".join(texts[at : at + _ROWS_A_WRITE]) + "\n")
 
 
-def _padded(cells: Sequence[str], right: bool, last: bool) -> list[str]:
-    """A very long cell pushes its own row along, and leaves the others narrow."""
-    whole = "".join(cells)
-    if not whole.isprintable():
-        cells = [printable(cell) for cell in cells]
-    if last and not right:
-        return list(cells)
-    widths = list(map(len if whole.isascii() else _width, cells))
-    most = max(width for width in set(widths) if width <= _WIDEST_COLUMN)
+def _laid_out(cells: set[str], right: bool, last: bool) -> dict[str, str]:
+    """Each cell as it is shown. A very long one pushes its own row along, and no other."""
     pad = str.rjust if right else str.ljust
-    return [pad(cell, most + len(cell) - width) for cell, width in zip(cells, widths, strict=True)]
+    whole = "".join(cells)
+    plain = whole.isascii() and whole.isprintable()
+    widths = set(map(len, cells)) if plain else {_width(printable(cell)) for cell in cells}
+    most = 0 if last and not right else max(width for width in widths if width <= _WIDEST_COLUMN)
+    if plain:
+        return {cell: pad(cell, most) for cell in cells}
+    shown = {cell: printable(cell) for cell in cells}
+    return {cell: pad(text, most + len(text) - _width(text)) for cell, text in shown.items()}
 
 
 def _width(text: str) -> int:

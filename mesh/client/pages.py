@@ -63,7 +63,7 @@ def listed(client: Client, ids: list[str], filters: Mapping[str, object]) -> Ite
 
 def jobs(client: Client, ids: list[str], filters: Mapping[str, object]) -> list[JobView]:
     """The same, each once and in order: by id, and an array's tasks by index."""
-    return sorted({job["id"]: job for job in listed(client, ids, filters)}.values(), key=_place)
+    return sorted({job["id"]: job for job in listed(client, ids, filters)}.values(), key=place)
 
 
 def summaries(client: Client, ids: list[str]) -> list[JobView]:
@@ -72,13 +72,15 @@ def summaries(client: Client, ids: list[str]) -> list[JobView]:
     return [rows.get(job) or client.call("job", {"id": job}) for job in ids]
 
 
-def _place(job: JobView) -> tuple[int, int]:
+def place(job: JobView) -> tuple[int, int, str]:
+    """Where it goes in a listing."""
+    label = job["id"]
     if job["array"] is None:
-        return job["number"] or 0, -1
+        return job["number"] or 0, -1, label
     if job["index"] is not None:
-        return job["array"], job["index"]
-    first = job["id"].partition("_")[2].strip("[]").replace("-", ",").partition(",")[0]
-    return job["array"], int(first or -1)
+        return job["array"], job["index"], label
+    first = label.partition("_")[2].strip("[]").replace("-", ",").partition(",")[0]
+    return job["array"], int(first or -1), label
 
 
 def change(client: Client, verb: str, ids: list[str], filters: Mapping[str, object]) -> Changed:

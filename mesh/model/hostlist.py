@@ -58,6 +58,9 @@ def _malformed(text: str) -> InvalidError:
 
 def compress(names: Iterable[str]) -> str:
     """The shortest plain host list that `expand` turns back into these names, in this order."""
+    names = list(names)
+    if len(names) == 1:
+        return names[0]
     items = []
     for (stem, numbered), group in groupby(map(_stem, names), lambda p: (p[0], bool(p[1]))):
         digits = [number for _, number in group]
