@@ -1,0 +1,1 @@
+"""Routes messages by name, and vouches for their senders. It knows nothing of jobs."""

@@ -1,0 +1,61 @@
+"""Claims: locked files by which a process says that it lives, with no help from it later.
+
+The kernel drops a POSIX lock when its holder dies and names the holder meanwhile, so a pid read
+here is never stale or recycled, and reading works while the holder is frozen.
+"""
+
+import fcntl
+import json
+import os
+import struct
+from contextlib import suppress
+from typing import Any
+
+from mesh.errors import UnavailableError
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def take(path: str, what: str) -> int:
+    """Hold the claim until the process ends. It must not open the file again."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        pid = _holder(fd)
+        os.close(fd)
+        raise UnavailableError(f"{what} is already running (pid {pid}). Stop it first.") from None
+    return fd
+
+
+def _holder(fd: int) -> int | None:
+    answer = fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+    kind, _, _, _, pid = _FLOCK.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def read_facts(fd: int) -> dict[str, Any]:
+    try:
+        facts = json.loads(os.pread(fd, 4096, 0))
+    except ValueError:
+        return {}
+    return facts if isinstance(facts, dict) else {}
+
+
+def write_facts(fd: int, facts: dict[str, Any]) -> None:
+    # In place and at one size, which still works on a full disk.
+    with suppress(OSError):
+        os.pwrite(fd, json.dumps(facts).encode().ljust(512), 0)
+
+
+def inspect(path: str) -> tuple[int | None, dict[str, Any]]:
+    """The holder's pid, if it lives, and the facts that it has written."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None, {}
+    try:
+        pid, facts = _holder(fd), read_facts(fd)
+    finally:
+        os.close(fd)
+    return pid, facts if pid and facts.get("pid") == pid else {}

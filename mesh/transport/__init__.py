@@ -1,0 +1,1 @@
+"""The encrypted ZeroMQ link between agents and the broker."""

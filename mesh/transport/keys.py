@@ -1,0 +1,69 @@
+"""CURVE keys: a private file for each agent, and the broker's allow-list."""
+
+import json
+import os
+from typing import NamedTuple
+
+from mesh.errors import InvalidError
+from mesh.folder import Folder, replace_file
+from mesh.protocol import BROKER
+
+
+class Key(NamedTuple):
+    """In Z85."""
+
+    public: str
+    secret: str
+    broker: str  # the broker's public key
+
+
+def _key_path(folder: Folder, name: str) -> str:
+    return f"{folder.keys}/{name}.key"
+
+
+def allowed_path(folder: Folder) -> str:
+    return f"{folder.keys}/allowed.json"
+
+
+def load(folder: Folder, name: str) -> Key:
+    path = _key_path(folder, name)
+    try:
+        with open(path, encoding="utf-8") as file:
+            return Key(**json.load(file))
+    except (OSError, ValueError, TypeError) as error:
+        raise InvalidError(
+            f"can't read the key {path}: {error}. Remove it, and `mesh up` makes a new one."
+        ) from None
+
+
+def load_allowed(folder: Folder) -> dict[str, tuple[str, str]]:
+    """By public key: the name and role that it may act as."""
+    with open(allowed_path(folder), encoding="utf-8") as file:
+        return {public: (name, role) for public, (name, role) in json.load(file).items()}
+
+
+def provide(folder: Folder, roles: dict[str, str]) -> None:
+    """See that the broker and each named agent have keys, and allow just these agents."""
+    broker = _own(folder, BROKER, None).public
+    allowed = {_own(folder, name, broker).public: (name, role) for name, role in roles.items()}
+    try:
+        if load_allowed(folder) == allowed:
+            return
+    except (OSError, ValueError):
+        pass
+    replace_file(allowed_path(folder), json.dumps(allowed, indent=0))
+
+
+def _own(folder: Folder, name: str, broker: str | None) -> Key:
+    path = _key_path(folder, name)
+    # Keys aren't flushed, so a power cut may leave an empty file.
+    if os.path.exists(path) and os.path.getsize(path):
+        key = load(folder, name)
+        if broker in (None, key.broker):
+            return key
+    import zmq
+
+    public, secret = (half.decode() for half in zmq.curve_keypair())
+    key = Key(public, secret, broker or public)
+    replace_file(path, json.dumps(key._asdict()))
+    return key

@@ -1,0 +1,37 @@
+"""ZeroMQ sockets that never block, and a wait on them under anyio."""
+
+import anyio
+import anyio.lowlevel
+import zmq
+
+from mesh.protocol import MAX_MESSAGE_BYTES
+
+Socket = zmq.Socket[bytes]
+
+# Plain ints, since combining pyzmq's enums costs more than the call that they are passed to.
+NOW = int(zmq.DONTWAIT)
+MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
+_POLLIN = int(zmq.POLLIN)
+
+
+def new_socket(kind: int) -> Socket:
+    context: zmq.Context[Socket] = zmq.Context.instance()
+    # Counts only before the first socket; the default is 1023.
+    context.set(zmq.MAX_SOCKETS, 16384)
+    socket = context.socket(kind)
+    socket.linger = 0
+    socket.maxmsgsize = MAX_MESSAGE_BYTES + 1024
+    return socket
+
+
+def readable(socket: Socket) -> bool:
+    events = socket.get(zmq.EVENTS)
+    return isinstance(events, int) and bool(events & _POLLIN)
+
+
+async def wait_readable(socket: Socket) -> None:
+    """May return early. The descriptor is edge-triggered, so ask the socket itself first."""
+    if readable(socket):
+        await anyio.lowlevel.checkpoint()
+    else:
+        await anyio.wait_readable(socket.fileno())
