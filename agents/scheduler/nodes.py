@@ -66,6 +66,11 @@ class Nodes:
             self.rooms[name] = replace(self.rooms[name], node=node)
             self.up = self.up & ~self.bit[name] | self.bit[name] * self.serves(name)
 
+    def remove(self, name: str) -> None:
+        if self.known.pop(name, None):
+            del self.health[name], self._sort_keys[name]
+            self.stale = True
+
     def serves(self, name: str) -> bool:
         return self.health[name] == "up" and self.known[name].drain is None
 

@@ -8,7 +8,16 @@ from agents.scheduler.backlog import Backlog
 from agents.scheduler.ledger import Ledger
 from agents.scheduler.nodes import Nodes
 from mesh.model.queues import Queue, Reservation
-from mesh.protocol.messages import Change, Gone, MemberIs, NodeIs, Policies, Running, Waiting
+from mesh.protocol.messages import (
+    Change,
+    Gone,
+    MemberIs,
+    NodeGone,
+    NodeIs,
+    Policies,
+    Running,
+    Waiting,
+)
 
 
 class State:
@@ -42,6 +51,8 @@ class State:
             self.ledger.set_member(change.member, change.removed, now)
         elif isinstance(change, NodeIs):
             self.nodes.update(change.node, change.health)
+        elif isinstance(change, NodeGone):
+            self.nodes.remove(change.name)
         else:
             self.policies = change
             self.queues = {queue.name: queue for queue in change.queues}

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from mesh.model.ranges import Ranges
+from mesh.model.ranges import Ranges, size
 from mesh.model.record import Record, Value
 from mesh.model.resources import Allocation, Kind
-from mesh.model.states import JobState
+from mesh.model.states import ACTIVE, ENDED, ENDS, JobState
 
 
 class Attachment(Value, frozen=True):
@@ -99,6 +99,25 @@ class Tasks(Record):
     exit_code: int = 0  # the highest so far
     started_at: float | None = None
 
+    def counts(self) -> dict[JobState, int]:
+        counts = dict(self.started)
+        unstarted: dict[JobState, Ranges] = {
+            "pending": self.pending,
+            "held": self.held,
+            "cancelled": self.cancelled,
+        }
+        for state, indexes in unstarted.items():
+            if indexes:
+                counts[state] = counts.get(state, 0) + size(indexes)
+        return counts
+
+    def state(self) -> JobState:
+        """The array's own: running while any task does, and in the end that of the worst."""
+        if not ACTIVE.isdisjoint(self.started):
+            return "running"
+        counts = self.counts()
+        return next(state for state in ("pending", "held", *ENDS) if state in counts)
+
 
 class Job(Record):
     """A plain job, an array (which has `tasks`) or one of its tasks (which has `array`)."""
@@ -112,6 +131,8 @@ class Job(Record):
     reason: str = ""
     held_by_operator: bool = False
     ended_at: float | None = None
+    exit_code: int | None = None  # of the attempt that ended it, like `signal`
+    signal: int | None = None
     array: int | None = None
     index: int | None = None
     tasks: Tasks | None = None
@@ -125,6 +146,17 @@ class Job(Record):
     @property
     def label(self) -> str:
         return str(self.id) if self.array is None else f"{self.array}_{self.index}"
+
+    @property
+    def current(self) -> Attempt | None:
+        """The attempt that holds an allocation now."""
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].outcome else None
+
+    @property
+    def attempt(self) -> int:
+        """The current attempt's number or, for a job that waits, the next one's."""
+        over = self.attempts and not self.current and self.state not in ENDED
+        return max(1, len(self.attempts) + bool(over))
 
 
 class Event(Value, frozen=True):

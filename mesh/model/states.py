@@ -70,6 +70,7 @@ END_REASONS: dict[str, JobState | None] = {
     "shutdown": "cancelled",
     "detached": "cancelled",  # its `mesh run` went away
     "dependency_failed": "cancelled",
+    "reservation_ended": "cancelled",
     "node_lost": "node_lost",  # requeued instead, where the job allows it
     "refused": None,  # the node's doing, before anything of the job ran
     "rerun": None,

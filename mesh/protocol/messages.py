@@ -194,6 +194,12 @@ class NodeIs(Tagged):
     health: Health
 
 
+class NodeGone(Tagged):
+    """The node was removed. No job holds it."""
+
+    name: str
+
+
 class Waiting(Tagged):
     """A job that nothing but the scheduler keeps from starting."""
 
@@ -237,7 +243,7 @@ class MemberIs(Tagged):
     removed: bool = False
 
 
-Change = NodeIs | Waiting | Running | Gone | Policies | MemberIs
+Change = NodeIs | NodeGone | Waiting | Running | Gone | Policies | MemberIs
 
 
 class Subscribe(Tagged):

@@ -1,0 +1,42 @@
+"""Cancel. A job that holds nodes ends only once they say that nothing of it is left."""
+
+from agents.controller.core import arrays, attempts, targets
+from agents.controller.core.state import State
+from agents.controller.core.targets import Target
+from mesh.model.jobs import Job, Outcome
+from mesh.model.states import ACTIVE, WAITING
+from mesh.protocol.messages import Caller
+
+
+def cancel(state: State, caller: Caller, target: Target) -> bool:
+    why = Outcome("cancelled", f"cancelled by {caller.user}")
+    return withdraw(state, target, why, caller.user)
+
+
+def withdraw(state: State, target: Target, why: Outcome, source: str) -> bool:
+    if target.job.tasks is None:
+        return _one(state, target.job, why, source)
+    changed = [_one(state, task, why, source) for task in targets.live_tasks(state, target)]
+    return arrays.cancel(state, target.job, target.tasks, why, source) or any(changed)
+
+
+def shut_down(state: State, caller: Caller) -> None:
+    """Start nothing more until the controller restarts, and cancel what holds nodes."""
+    state.stopping = True
+    why = Outcome("shutdown", f"cancelled by {caller.user}, who stopped the cluster")
+    for job in [job for job in state.jobs.values() if job.current]:
+        attempts.stop(state, job, why, caller.user)
+
+
+def _one(state: State, job: Job, why: Outcome, source: str) -> bool:
+    if job.state in WAITING:
+        state.move(job, "cancelled", why.code, why.reason)
+        state.record(job, source, "cancelled", why.reason)
+        state.counted["ended", why.code] += 1
+        return True
+    if job.state not in ACTIVE:
+        return False
+    if (stop := job.attempts[-1].stop) and stop.code not in ("rerun", "node_lost"):
+        return False
+    attempts.stop(state, job, why, source)
+    return True

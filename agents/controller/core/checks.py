@@ -1,0 +1,97 @@
+"""Checks on what callers send. The commands make most of them too, but aren't trusted to."""
+
+import re
+
+from agents.controller.core.state import E, State
+from mesh.errors import DeniedError, InvalidError, NotFoundError
+from mesh.model import limits
+from mesh.model.jobs import Job
+from mesh.model.text import printable, quoted, suggestion
+from mesh.protocol.messages import Caller
+
+_LATEST = 253_000_000_000  # in the year 9987
+
+
+def number(what: str, value: int, low: int, high: int) -> int:
+    if not low <= value <= high:
+        raise InvalidError(f"{what} must be from {low:,} to {high:,}, not {value:,}.")
+    return value
+
+
+def amount(what: str, value: int, low: int = 0) -> int:
+    return number(what, value, low, limits.COUNT)
+
+
+def size(what: str, value: int) -> int:
+    return number(f"{what}, in bytes,", value, 0, limits.SIZE_BYTES)
+
+
+def duration(what: str, value: int) -> int:
+    return number(f"{what}, in seconds,", value, 0, limits.DURATION_SECONDS)
+
+
+def moment(what: str, value: float) -> float:
+    if not 0 <= value <= _LATEST:
+        raise InvalidError(f"{what} must be a Unix time between 1970 and 9987, not {value}.")
+    return value
+
+
+def text(what: str, value: str) -> str:
+    if len(value) > limits.NAME_CHARACTERS:
+        raise InvalidError(
+            f"{what} has {len(value):,} characters; the limit is {limits.NAME_CHARACTERS:,}."
+            " Shorten it."
+        )
+    if "\0" in value:
+        raise InvalidError(f"{what} holds a NUL character. Remove it.")
+    return value
+
+
+def word(what: str, value: str) -> str:
+    """The name of a queue, account, user, node, feature or reservation."""
+    if not re.fullmatch(r"\w[\w.@+$-]{0,254}", value):
+        raise InvalidError(
+            f"{quoted(value)} can't name {what}. Use letters, digits, dots, dashes and underscores."
+        )
+    return value
+
+
+def words(what: str, values: list[str]) -> tuple[str, ...]:
+    number(f"the number of names for {what}", len(values), 0, limits.HOSTS)
+    return tuple(word(what, value) for value in dict.fromkeys(values))
+
+
+def data(what: str, value: bytes, limit: int) -> bytes:
+    if len(value) > limit:
+        raise InvalidError(f"{what} has {len(value):,} bytes; the limit is {limit:,}. Shorten it.")
+    return value
+
+
+def strings(what: str, values: list[bytes], limit: int) -> tuple[bytes, ...]:
+    joined = data(what, b"\0".join(values), limit)
+    if values and joined.count(0) >= len(values):
+        raise InvalidError(f"{what} can't hold a NUL byte. Remove it.")
+    return tuple(values)
+
+
+def path(what: str, value: bytes) -> bytes:
+    return strings(what, [value], limits.PATH_BYTES)[0]
+
+
+def known(what: str, name: str, table: dict[str, E]) -> E:
+    if name not in table:
+        raise NotFoundError(f"there is no {what} {quoted(name)}. {suggestion(name, [*table])}")
+    return table[name]
+
+
+def operator(state: State, caller: Caller, action: str) -> None:
+    if not state.is_operator(caller):
+        raise DeniedError(f"only an operator can {action}. Ask one.")
+
+
+def owner(state: State, caller: Caller, job: Job) -> None:
+    spec = state.spec(job)
+    if spec.uid != caller.uid and not state.is_operator(caller):
+        raise DeniedError(
+            f"job {job.label} belongs to {printable(spec.kind.user)}. Ask them, or an operator."
+        )

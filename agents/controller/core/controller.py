@@ -1,0 +1,241 @@
+"""The controller's core. Messages go in by `receive`, and each `turn` does bounded work.
+
+A turn serves reads first, while memory still equals the store; then agents, then writes. The
+service commits the turn's changes, and only then sends its letters. If the commit fails, it throws
+this core away and builds another from the store.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+from agents.controller.core import (
+    attachments,
+    attempts,
+    calls,
+    clock,
+    orders,
+    queueing,
+    queues,
+    reports,
+    reservations,
+)
+from agents.controller.core.feed import Subscription
+from agents.controller.core.state import State, encode
+from agents.controller.core.stored import Archive, Changes, Snapshot
+from agents.controller.core.turns import Line, Turn
+from agents.controller.core.waits import Waits
+from mesh.errors import MeshError
+from mesh.model.states import ENDED
+from mesh.protocol import BROKER, MAX_MESSAGE_BYTES, SCHEDULER
+from mesh.protocol.messages import (
+    Answer,
+    Beat,
+    Call,
+    Expired,
+    Explain,
+    Hail,
+    Letter,
+    Message,
+    Peer,
+    Ping,
+    Propose,
+    Report,
+    Subscribe,
+    Waiting,
+)
+from mesh.protocol.requests import VERBS, Class
+from mesh.settings import Settings
+
+TICK = 0.1
+_PING = 0.25
+_LONGEST_GAP = 0.5  # of a longer silence from the broker, only this much counts as listening
+# What one turn may do for each class, in calls or changed records, plus kilobytes moved.
+_BUDGETS: dict[Class, int] = {"read": 300, "list": 200, "write": 1000}
+_AGENT_MESSAGES = 2000
+
+
+@dataclass(slots=True)
+class Result:
+    changes: Changes
+    letters: list[Letter]
+    writes: list[Turn]  # to be served again if the commit fails
+    waited: list[tuple[str, float]]  # by class, how long each message waited for its turn
+
+
+class Controller:
+    def __init__(
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        archive: Archive,
+        owner: int,
+        now: float,
+        store_error: str = "",
+    ) -> None:
+        """With `store_error` it serves only reads, and nodes keep their news until it recovers."""
+        self.state = state = State(settings, archive, owner, snapshot.epoch, snapshot.meta, now)
+        state.store_error = store_error
+        self.serving: Turn | None = None  # names the culprit if a turn raises
+        self._subscription = Subscription()
+        self._waits = Waits()
+        self._agents: deque[tuple[Peer, Message, float]] = deque()
+        self._lines: dict[Class, Line] = {kind: Line() for kind in _BUDGETS}
+        self._refused: dict[tuple[str, int], tuple[Answer, float]] = {}
+        self._saved: Changes | None = None
+        self._heard_at = self._ticked_at = self._pinged_at = now
+        _load(state, snapshot)
+
+    def receive(self, sender: Peer, message: Message, now: float) -> None:
+        state = self.state
+        state.listening += min(now - self._heard_at, _LONGEST_GAP)
+        self._heard_at = now
+        if sender.role == "broker":
+            return
+        if not isinstance(message, Call):
+            self._agents.append((sender, message, now))
+        elif sender.role not in ("login", "node") or message.verb not in VERBS:
+            state.counted["dropped", "forbidden"] += 1
+        elif not self._lines[VERBS[message.verb][0]].add(Turn(sender.name, message, now)):
+            state.counted["dropped", "backlog"] += 1
+
+    def pause(self, now: float) -> float:
+        """How long the next turn can wait."""
+        ended = self._saved and any(job.state in ENDED for job in self._saved.jobs.values())
+        if ended or self._agents or self.state.touched or any(self._lines.values()):
+            return 0.0
+        return min(self._ticked_at + TICK, self._waits.due()) - now
+
+    def turn(self, now: float, wall: float) -> Result:
+        state = self.state
+        state.now = now
+        result = Result(state.changes, state.letters, [], [])
+        for job in self._saved.jobs.values() if self._saved else ():
+            if job.state in ENDED:
+                state.release(job)
+
+        self._serve("read", result)
+        self._serve("list", result)
+        for front, call, progress in self._waits.ripe(state):
+            state.letters.append((front, Answer(call, state.epoch, encode(progress))))
+        for _ in range(min(len(self._agents), _AGENT_MESSAGES)):
+            sender, message, arrived = self._agents.popleft()
+            result.waited.append(("agents", now - arrived))
+            self._hear(sender, message)
+        self._serve("write", result)
+        if now - self._ticked_at >= TICK:
+            self._tick(wall)
+        queueing.settle(state)
+        self._subscription.flush(state)
+
+        while state.ordered:
+            state.ordered.pop().orders = None
+        if state.changes:
+            state.meta.clock, state.changes.meta = now, state.meta
+        self._saved, state.changes, state.letters = state.changes, Changes(), []
+        return result
+
+    def _beat(self) -> Beat:
+        return Beat(self.state.epoch, self.state.now, orders.interval(self.state))
+
+    def _hear(self, sender: Peer, message: Message) -> None:
+        state = self.state
+        if isinstance(message, Hail):
+            state.letters.append((sender.name, self._beat()))
+        if state.store_error:
+            return
+        match message, sender.role:
+            case Report(), "node":
+                reports.receive(state, sender.name, message)
+            case Propose(), "scheduler":
+                self._subscription.propose(state, sender.name, message)
+            case Subscribe(), "scheduler":
+                self._subscription.subscribe(state, sender.name, message)
+            case Hail(), "login" | "node":
+                attachments.hail(state, sender.name, message)
+            case _:
+                state.counted["dropped", "forbidden"] += 1
+        queueing.settle(state)
+
+    def _tick(self, wall: float) -> None:
+        state = self.state
+        self._ticked_at = state.now
+        if state.now - self._pinged_at >= _PING:
+            self._pinged_at = state.now
+            state.letters.append((BROKER, Ping()))
+        self._refused = {key: kept for key, kept in self._refused.items() if kept[1] > state.now}
+        if state.store_error:
+            return
+        if clock.observe(state.meta, state.now, wall):
+            state.changes.meta = state.meta
+        # With reports still waiting to be read, silence proves nothing.
+        if not self._agents:
+            reports.tick(state)
+            attachments.tick(state)
+        attempts.tick(state)
+        queueing.tick(state)
+        reservations.tick(state)
+
+    def _serve(self, kind: Class, result: Result) -> None:
+        state, budget = self.state, _BUDGETS[kind]
+        for turn in self._lines[kind].take():
+            result.waited.append((kind, state.now - turn.arrived))
+            before, self.serving = len(state.changes.jobs), turn
+            if kind == "write":
+                result.writes.append(turn)
+            answer = self._answer(turn, kind)
+            queueing.settle(state)
+            self.serving = None
+            if answer:
+                state.letters.append((turn.front, answer))
+            moved = len(turn.call.body) + (len(answer.body) if isinstance(answer, Answer) else 0)
+            budget -= 1 + moved // 1024 + len(state.changes.jobs) - before
+            if budget <= 0:
+                return
+
+    def _answer(self, turn: Turn, kind: Class) -> Answer | Expired | None:
+        """None where the answer comes later, or from the scheduler."""
+        state, call = self.state, turn.call
+        if call.epoch != state.epoch or not state.now < call.expires:
+            state.counted["timeout", "call"] += call.epoch == state.epoch
+            return Expired(call.id, self._beat())
+        if (turn.front, call.id) in self._refused:
+            return self._refused[turn.front, call.id][0]
+        try:
+            ask = calls.request(state, call)
+            if kind == "write":
+                return Answer(call.id, state.epoch, calls.write(state, turn.front, call, ask))
+            if call.verb == "wait":
+                self._waits.park(state, turn.front, call.id, ask)
+                return None
+            found = calls.read(state, turn.front, call, ask)
+            if isinstance(found, Waiting):
+                question = Explain(
+                    turn.front, call.id, state.epoch, found, ask.get("utc_offset", 0)
+                )
+                state.letters.append((SCHEDULER, question))
+                return None
+            if len(body := encode(found)) > MAX_MESSAGE_BYTES - 1024:
+                raise MeshError("the answer is too large to send. Ask for fewer jobs at a time.")
+            return Answer(call.id, state.epoch, body)
+        except MeshError as error:
+            refusal = Answer(call.id, state.epoch, code=error.code, message=str(error))
+            if kind == "write":
+                # Once the caller is told no, a late copy must not succeed.
+                self._refused[turn.front, call.id] = refusal, call.expires + 1
+            return refusal
+
+
+def _load(state: State, snapshot: Snapshot) -> None:
+    for entry in snapshot.entries:
+        state.index(entry)
+    for job in snapshot.jobs:
+        state.keep(job)
+        state.count(job, +1)
+        if job.current:
+            attempts.occupy(state, job)
+    if state.store_error:
+        return
+    if not state.queues:
+        state.put(queues.FIRST)
+    for job in snapshot.jobs:
+        queueing.enter(state, job)

@@ -1,0 +1,61 @@
+"""The reason for any job's state, as a code and in a few words."""
+
+from agents.controller.core import attempts, dependencies, feed, reports, waiting
+from agents.controller.core.state import State
+from mesh.model.jobs import Job
+from mesh.model.states import ACTIVE, WAIT_REASONS, JobState
+from mesh.model.units import format_duration
+
+
+def of(state: State, job: Job, status: JobState) -> tuple[str, str]:
+    """`status` is the job's own or, for an array, that of the tasks asked about."""
+    if status == "pending":
+        return _pending(state, job)
+    if status == "held":
+        return job.code or "held", job.reason or "held at submission"
+    if job.tasks:
+        cancel = job.tasks.cancel if status == "cancelled" else None
+        return (cancel.code, cancel.reason) if cancel else ("", "")
+    if status in ACTIVE:
+        return job.code, _active(state, job)
+    return job.code, job.reason
+
+
+def _pending(state: State, job: Job) -> tuple[str, str]:
+    code = waiting.obstacle(state, job)
+    if code == "dependency":
+        conditions = dependencies.describe(job)
+        return code, f"waiting for {conditions[:200]}{'...' if len(conditions) > 200 else ''}"
+    if code == "begin":
+        return code, f"begins in {format_duration(job.not_before - state.now + 0.999)}"
+    if code == "throttle":
+        tasks = state.jobs[job.array or job.id].tasks
+        return code, f"its array may run {tasks.throttle if tasks else 0:,} at a time"
+    if state.store_error:
+        return "scheduling", f"nothing can start while {state.store_error}"
+    if state.stopping:
+        return "scheduling", "the cluster is stopping"
+    if not feed.scheduler_answers(state):
+        return "scheduling", "the scheduler doesn't answer; see `mesh status`"
+    kind = waiting.as_waiting(state, job, state.spec(job)).kind
+    code, reason = state.reasons.get(kind, ("scheduling", ""))
+    return code, reason or WAIT_REASONS.get(code, code)
+
+
+def _active(state: State, job: Job) -> str:
+    attempt = job.attempts[-1]
+    parts = [job.reason] if job.reason else []
+    if attempts.overdue(state, job):
+        what = "launch" if job.state == "starting" else "stop"
+        parts.append(f"stuck: {attempt.slots[0].node} hasn't confirmed the {what}, which is resent")
+    for slot in attempt.slots:
+        contact = state.contacts[slot.node]
+        if contact.health == "suspect":
+            quiet = reports.silence(state, contact)
+            left = format_duration(state.settings.node_lost_after - quiet)
+            trouble = (
+                f"says that {contact.fault}" if contact.fault else f"is silent ({quiet:.0f} s)"
+            )
+            parts.append(f"node {slot.node} {trouble}, and is given up in {left}")
+            break
+    return "; ".join(parts)

@@ -1,0 +1,275 @@
+"""All that the controller knows, and the few ways in which a job's record changes.
+
+Whatever is stored changes only through `save`, `move` or `put`, which note it for the commit.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import TypeVar
+
+import msgspec
+
+from agents.controller.core.stored import Archive, Changes, Entry, Meta, TaskRow
+from mesh.model import ranges
+from mesh.model.jobs import Event, Job, Spec
+from mesh.model.nodes import Health, Node
+from mesh.model.queues import Queue, Reservation
+from mesh.model.resources import Kind, Request, Slot
+from mesh.model.shares import Account, Member
+from mesh.model.states import ENDED, MOVES, JobState
+from mesh.protocol.messages import Caller, Letter, Orders
+from mesh.settings import Settings
+
+E = TypeVar("E", bound=Entry)
+
+_decode_spec = msgspec.msgpack.Decoder(Spec).decode
+encode = msgspec.msgpack.Encoder().encode
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=20).digest()
+
+
+@dataclass(slots=True)
+class Contact:
+    """What the controller has heard from a node since it started. None of it is stored."""
+
+    heard: float  # on the listening clock
+    health: Health = "joining"
+    since: float = 0.0  # when its health last changed
+    session: int = 0  # 0 until a full report has been reconciled
+    floor: int = 0  # a full report counts only if it answers orders newer than this
+    clock: float = 0.0  # the node's own, as last heard
+    fault: str = ""
+    containment: str = ""
+    slots: dict[int, Slot] = field(default_factory=dict)  # by job; free counts derive from these
+    stale: set[tuple[int, int]] = field(default_factory=set)  # attempts that it must kill
+    blobs: set[bytes] = field(default_factory=set)  # those that it has been sent
+    refusals: int = 0  # in a row
+    orders: Orders | None = None  # this turn's, still open to additions
+    orders_size: int = 0
+
+
+@dataclass(slots=True)
+class Passing:
+    """A job that is starting or stopping, whose orders are resent until they take effect."""
+
+    sent: float  # on the listening clock
+    stuck: bool = False
+
+
+class State:
+    def __init__(
+        self, settings: Settings, archive: Archive, owner: int, epoch: int, meta: Meta, now: float
+    ) -> None:
+        self.settings = settings
+        self.archive = archive
+        self.owner = owner  # the uid that the cluster runs as
+        self.epoch = epoch
+        self.meta = meta
+        self.now = now
+        # Runs only while the broker is heard, so that our own outages never count against others.
+        self.listening = 0.0
+        self.store_error = ""
+        self.stopping = False
+
+        self.jobs: dict[int, Job] = {}  # the live ones, and those that ended this turn
+        self.tasks: dict[int, dict[int, Job]] = {}  # of those, each array's by index
+        self.nodes: dict[str, Node] = {}
+        self.queues: dict[str, Queue] = {}
+        self.reservations: dict[str, Reservation] = {}
+        self.accounts: dict[str, Account] = {}
+        self.members: dict[str, dict[str, Member]] = {}  # by user, then account
+        self._specs: dict[bytes, Spec] = {}
+        self._spec_users: Counter[bytes] = Counter()
+
+        # Derived from the above, or good only for this epoch.
+        self.contacts: dict[str, Contact] = {}
+        self.serial = 0  # of the newest orders to any node
+        self.passing: dict[int, Passing] = {}
+        self.avoid: dict[int, tuple[tuple[str, ...], float]] = {}  # by job: nodes, and until when
+        self.begins: list[tuple[float, int]] = []  # a heap
+        self.dependents: dict[int, dict[int | None, set[int]]] = {}  # by job, then task's index
+        self.namesakes: dict[tuple[str, str], set[int]] = {}  # by user and name
+        self.singletons: dict[tuple[str, str], set[int]] = {}  # those of them that wait
+        self.attached: dict[int, float] = {}  # by job: when its command was last vouched for
+        self.queued: Counter[tuple[str, str, str]] = Counter()  # live tasks by queue, user, account
+        self.census: Counter[str] = Counter()  # live tasks by state
+        self.refusals: dict[tuple[str, Request], str] = {}  # a cache, by queue
+        self.reasons: dict[Kind, tuple[str, str]] = {}  # the scheduler's
+        self.scheduler_heard = 0.0  # on the listening clock
+
+        # This turn's results.
+        self.changes = Changes()
+        self.letters: list[Letter] = []
+        self.moved: list[Job] = []  # for the jobs that depend on them
+        self.news: list[tuple[str, Health]] = []  # changes of nodes' health, for the log
+        self.ordered: list[Contact] = []  # those whose `orders` are open
+        self.counted: Counter[tuple[str, str]] = Counter()  # for metrics
+        # What the scheduler has yet to be told of.
+        self.touched: dict[int, None] = {}
+        self.touched_nodes: dict[str, None] = {}
+        self.touched_members: dict[tuple[str, str], None] = {}
+        self.touched_policies = False
+
+    def is_operator(self, caller: Caller) -> bool:
+        return caller.uid in (0, self.owner) or caller.user in self.settings.operators
+
+    def find(self, number: int) -> Job | None:
+        return self.jobs.get(number) or self.archive.job(number)
+
+    def find_task(self, array: int, index: int) -> Job | None:
+        return self.tasks.get(array, {}).get(index) or self.archive.task(array, index)
+
+    def task_rows(self, array: int, chosen: ranges.Ranges) -> list[TaskRow]:
+        """The chosen tasks that have started, as of now."""
+        if not chosen:
+            return []
+        rows = {row.task: row for row in self.archive.task_rows(array, chosen[0][0], chosen[-1][1])}
+        for index, task in self.tasks.get(array, {}).items():
+            rows[index] = TaskRow(index, task.id, task.state, task.exit_code or 0)
+        return [row for index, row in sorted(rows.items()) if ranges.contains(chosen, index)]
+
+    def spec(self, job: Job) -> Spec:
+        return self._specs.get(job.spec) or _decode_spec(self.blob(job.spec))
+
+    def blob(self, name: bytes) -> bytes:
+        data = self.changes.blobs.get(name)
+        return self.archive.blob(name) if data is None else data
+
+    def add_blob(self, data: bytes) -> bytes:
+        self.changes.blobs[name := digest(data)] = data
+        return name
+
+    def new_id(self) -> int:
+        self.changes.meta = self.meta
+        self.meta.next_id += 1
+        return self.meta.next_id - 1
+
+    def keep(self, job: Job, spec: Spec | None = None) -> None:
+        """Hold a job in memory."""
+        if job.id in self.jobs:
+            return
+        self.jobs[job.id] = job
+        self._use_spec(job, spec)
+        if job.array is not None and job.index is not None:
+            self.tasks.setdefault(job.array, {})[job.index] = job
+
+    def release(self, job: Job) -> None:
+        """Let an ended job go, once it is committed."""
+        del self.jobs[job.id]
+        self._drop_spec(job)
+        if job.array is not None and job.index is not None:
+            del self.tasks[job.array][job.index]
+            if not self.tasks[job.array]:
+                del self.tasks[job.array]
+
+    def respecify(self, job: Job, spec: Spec) -> None:
+        self.count(job, -1)
+        self._drop_spec(job)
+        job.spec = self.add_blob(encode(spec))
+        self._use_spec(job, spec)
+        self.count(job, +1)
+        self.save(job)
+
+    def _use_spec(self, job: Job, spec: Spec | None) -> None:
+        if job.spec not in self._specs:
+            self._specs[job.spec] = spec or self.spec(job)
+        self._spec_users[job.spec] += 1
+
+    def _drop_spec(self, job: Job) -> None:
+        self._spec_users[job.spec] -= 1
+        if not self._spec_users[job.spec]:
+            del self._spec_users[job.spec], self._specs[job.spec]
+
+    def count(self, job: Job, sign: int) -> None:
+        """Add the live tasks that this record stands for to the totals, or take them out."""
+        if job.tasks:
+            pending, held = ranges.size(job.tasks.pending), ranges.size(job.tasks.held)
+            self.census["pending"] += sign * pending
+            self.census["held"] += sign * held
+            live = pending + held
+        elif live := int(job.state not in ENDED):
+            self.census[job.state] += sign
+        if live:
+            kind = self.spec(job).kind
+            key = kind.queue, kind.user, kind.account
+            self.queued[key] += sign * live
+            if not self.queued[key]:
+                del self.queued[key]
+
+    def save(self, job: Job) -> None:
+        self.changes.jobs[job.id] = job
+        self.touched[job.id] = None
+
+    def move(self, job: Job, to: JobState, code: str = "", reason: str = "") -> None:
+        """Change the state of a plain job or a task. An array's follows from its tasks'."""
+        if to not in MOVES[job.state]:
+            raise AssertionError(f"job {job.label} can't go from {job.state} to {to}")
+        if job.array is not None:
+            array = self.jobs[job.array]
+            assert array.tasks
+            started = array.tasks.started
+            started[job.state] -= 1
+            started[to] = started.get(to, 0) + 1
+            if not started[job.state]:
+                del started[job.state]
+            if to in ENDED:
+                array.tasks.exit_code = max(array.tasks.exit_code, job.exit_code or 0)
+            self.sum_up(array)
+        self.count(job, -1)
+        job.state, job.code, job.reason = to, code, reason
+        job.ended_at = self.now if to in ENDED else None
+        self.count(job, +1)
+        self.save(job)
+        self.moved.append(job)
+
+    def sum_up(self, array: Job) -> None:
+        """Bring an array's state into line with its tasks'."""
+        assert array.tasks
+        was, array.state = array.state, array.tasks.state()
+        array.ended_at = self.now if array.state in ENDED else None
+        if array.state in ENDED and was not in ENDED:
+            self.record(array, "controller", "ended", array.state)
+        self.save(array)
+        self.moved.append(array)
+
+    def record(self, job: Job, source: str, event: str, detail: str = "") -> None:
+        job.events += 1
+        line = Event(job.id, job.events, self.now, job.attempt, source, event, detail)
+        self.changes.events.append(line)
+        self.changes.jobs[job.id] = job
+
+    def put(self, entry: Entry, *, delete: bool = False) -> None:
+        """Store a node, queue, reservation, account or member."""
+        self.index(entry, delete=delete)
+        # Neither name can hold a newline.
+        name = f"{entry.account}\n{entry.user}" if isinstance(entry, Member) else entry.name
+        self.changes.entries[type(entry).__name__.lower(), name] = None if delete else entry
+
+    def index(self, entry: Entry, *, delete: bool = False) -> None:
+        match entry:
+            case Member():
+                _set(self.members.setdefault(entry.user, {}), entry.account, entry, delete)
+                self.touched_members[entry.user, entry.account] = None
+                return
+            case Node():
+                _set(self.nodes, entry.name, entry, delete)
+                self.contacts.setdefault(entry.name, Contact(self.listening, since=self.now))
+                self.touched_nodes[entry.name] = None
+            case Queue():
+                _set(self.queues, entry.name, entry, delete)
+            case Reservation():
+                _set(self.reservations, entry.name, entry, delete)
+            case Account():
+                _set(self.accounts, entry.name, entry, delete)
+        self.touched_policies |= not isinstance(entry, Node)
+        self.refusals.clear()
+
+
+def _set(table: dict[str, E], name: str, entry: E, delete: bool) -> None:
+    if delete:
+        del table[name]
+    else:
+        table[name] = entry

@@ -1,0 +1,87 @@
+"""What the core hands to the store, and what it asks of it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from mesh.model.jobs import Event, Job
+from mesh.model.nodes import Node
+from mesh.model.queues import Queue, Reservation
+from mesh.model.record import Record, Value
+from mesh.model.shares import Account, Member
+from mesh.model.states import JobState
+
+Entry = Node | Queue | Reservation | Account | Member
+ENTRY_TYPES: dict[str, type[Entry]] = {
+    "node": Node,
+    "queue": Queue,
+    "reservation": Reservation,
+    "account": Account,
+    "member": Member,
+}
+
+
+class Meta(Record):
+    cluster: str
+    next_id: int = 1
+    clock: float = 0.0  # at the last commit
+    # (since, offset): from that moment on the cluster's clock, Unix time is the clock plus offset.
+    offsets: list[tuple[float, float]] = []
+
+
+class Receipt(Value, frozen=True):
+    """Proof that a change was made, by which a repeat gets the same answer."""
+
+    digest: bytes  # of the request
+    job: int = 0  # for a submission, whose receipt is kept as long as its job
+    answer: bytes = b""  # for any other change
+    keep_until: float | None = None
+
+
+class TaskRow(NamedTuple):
+    task: int  # its index
+    id: int
+    state: JobState
+    exit_code: int
+
+
+@dataclass(slots=True)
+class Changes:
+    """One commit."""
+
+    meta: Meta | None = None
+    jobs: dict[int, Job] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    blobs: dict[bytes, bytes] = field(default_factory=dict)
+    receipts: dict[tuple[int, str], Receipt] = field(default_factory=dict)  # by uid and key
+    entries: dict[tuple[str, str], Entry | None] = field(default_factory=dict)  # None deletes
+
+    def __bool__(self) -> bool:
+        return bool(self.meta or self.jobs or self.events or self.receipts or self.entries)
+
+
+@dataclass(slots=True)
+class Snapshot:
+    epoch: int
+    meta: Meta
+    jobs: list[Job]  # those that haven't ended, by id
+    entries: list[Entry]
+
+
+class Archive(Protocol):
+    """Reads of what is committed, so that ended jobs needn't stay in memory."""
+
+    def job(self, number: int) -> Job | None: ...
+
+    def task(self, array: int, index: int) -> Job | None: ...
+
+    def task_rows(self, array: int, first: int, last: int) -> list[TaskRow]:
+        """An array's started tasks with indexes from `first` to `last`."""
+
+    def jobs(self, after: int, limit: int, array: int | None = None) -> list[Job]:
+        """By id: all jobs, or one array's started tasks."""
+
+    def events(self, job: int, after: int, limit: int) -> list[Event]: ...
+
+    def blob(self, name: bytes) -> bytes: ...
+
+    def receipt(self, uid: int, key: str) -> Receipt | None: ...

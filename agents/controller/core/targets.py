@@ -1,0 +1,91 @@
+"""From the ids and filters that callers give to the jobs that they mean."""
+
+from collections.abc import Iterator
+from heapq import nsmallest
+from typing import NamedTuple
+
+from agents.controller.core import checks
+from agents.controller.core.state import State
+from mesh.errors import NotFoundError
+from mesh.model import limits, ranges
+from mesh.model.ids import format_tasks, parse_id
+from mesh.model.jobs import Job
+from mesh.model.ranges import Ranges
+from mesh.protocol.requests import Change, Listing
+
+PAGE = 1000
+
+
+class Target(NamedTuple):
+    """A plain job or a started task; or an array, with the indexes that are meant."""
+
+    job: Job
+    tasks: Ranges = ()
+
+    @property
+    def whole(self) -> bool:
+        return self.job.tasks is None or self.tasks == self.job.tasks.indexes
+
+    @property
+    def label(self) -> str:
+        return self.job.label if self.whole else format_tasks(self.job.id, self.tasks)
+
+
+def all_of(job: Job) -> Target:
+    return Target(job, job.tasks.indexes if job.tasks else ())
+
+
+def resolve(state: State, text: str) -> Target:
+    name = parse_id(text)
+    job = state.find(name.job)
+    if job is None:
+        raise NotFoundError(f"there is no job {name.job}. `mesh jobs --all` lists them.")
+    if name.step is not None:
+        raise NotFoundError(f"job {job.label} has no step {name.step}. Name the job alone.")
+    if name.tasks is None:
+        return all_of(job)
+    if job.tasks is None:
+        raise NotFoundError(f"job {name.job} is not an array. Name it as {name.job}.")
+    chosen = ranges.split(job.tasks.indexes, name.tasks)[0]
+    if not chosen:
+        known = ranges.format_ranges(job.tasks.indexes[:10])
+        raise NotFoundError(f"array {job.id} has no such task; its indexes are {known}.")
+    if ranges.size(name.tasks) == 1 and (task := state.find_task(job.id, chosen[0][0])):
+        return Target(task)
+    return Target(job, chosen)
+
+
+def ids(given: list[str]) -> list[str]:
+    checks.number("the number of ids in one request", len(given), 0, limits.IDS_PER_REQUEST)
+    return given
+
+
+def cursor(ask: Change | Listing, length: int) -> list[int]:
+    given = [checks.number("a page's start", n, 0, limits.JOB_ID) for n in ask.get("after", [])]
+    return [*given, *[0] * length][:length]
+
+
+def live_tasks(state: State, target: Target) -> list[Job]:
+    """An array's chosen tasks that have started and are still in memory."""
+    tasks = state.tasks.get(target.job.id, {})
+    return [task for index, task in tasks.items() if ranges.contains(target.tasks, index)]
+
+
+def live_page(state: State, after: int) -> list[Job]:
+    # Ids mostly come in order and with few gaps, and then no pass over them all is needed.
+    near = [job for n in range(after + 1, after + 1 + 2 * PAGE) if (job := state.jobs.get(n))]
+    if len(near) >= PAGE:
+        return near[:PAGE]
+    return [state.jobs[n] for n in nsmallest(PAGE, [n for n in state.jobs if n > after])]
+
+
+def matching(state: State, jobs: list[Job], ask: Change | Listing) -> Iterator[Job]:
+    """Those that pass the filters on user, queue and name."""
+    wanted = ask.get("user"), ask.get("queue"), ask.get("name")
+    for job in jobs:
+        if any(wanted):
+            spec = state.spec(job)
+            found = spec.kind.user, spec.kind.queue, spec.name
+            if any(want and want != have for want, have in zip(wanted, found, strict=True)):
+                continue
+        yield job

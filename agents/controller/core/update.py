@@ -1,0 +1,133 @@
+"""Update a waiting job, or the tasks of an array that haven't started."""
+
+from msgspec.structs import replace
+
+from agents.controller.core import admission, checks, clock, dependencies, queueing, targets
+from agents.controller.core.admission import Applicant
+from agents.controller.core.state import State
+from mesh.errors import InvalidError
+from mesh.model import limits, ranges
+from mesh.model.jobs import Job, Spec
+from mesh.model.resources import Kind, Request
+from mesh.model.states import ENDED, WAITING
+from mesh.protocol.messages import Caller
+from mesh.protocol.requests import Update
+
+_OF_KIND = {"queue", "account", "cpus", "mem", "gpus", "nodes", "time"}
+
+
+def update(state: State, caller: Caller, ask: Update) -> Job:
+    target = targets.resolve(state, ask["id"])
+    job = target.job
+    checks.owner(state, caller, job)
+    _check_waiting(target, ask)
+    old = state.spec(job)
+    spec = _spec(state, caller, job, old, ask)
+    throttle = checks.amount("the throttle", ask.get("throttle", 0))
+    conditions = job.waits_for, job.waits_for_any
+    if "dependency" in ask:
+        conditions = dependencies.read(state, job, ask["dependency"])
+    if "dependency" in ask or spec.name != old.name:
+        dependencies.check_no_cycle(state, job, spec, conditions[0])
+
+    dependencies.unwatch(state, job)
+    if job.array is None and spec.name != old.name:
+        dependencies.give_up_name(state, job)
+    state.respecify(job, spec)
+    job.waits_for, job.waits_for_any = conditions
+    if "begin" in ask:
+        job.not_before = spec.begin
+    if job.tasks and "throttle" in ask:
+        job.tasks.throttle = throttle
+    if job.tasks and "dependency" in ask:
+        job.tasks.gates = {}
+    admission.enrol(state, spec.kind)
+    state.record(job, caller.user, "updated", ", ".join(key for key in ask if key != "id"))
+    queueing.enter(state, job)
+    return job
+
+
+def _check_waiting(target: targets.Target, ask: Update) -> None:
+    job = target.job
+    if len(ask) == 1:
+        raise InvalidError("there is nothing to change. Give an option, such as --time.")
+    if not target.whole:
+        raise InvalidError(f"tasks that haven't started change together. Update array {job.id}.")
+    if "throttle" in ask and not job.tasks:
+        raise InvalidError(f"job {job.label} is not an array, so it has no throttle.")
+    if job.array is not None and "dependency" in ask:
+        raise InvalidError(f"a task has no dependencies of its own. Update array {job.array}.")
+    if job.tasks:
+        waiting = job.tasks.pending or job.tasks.held or ask.keys() == {"id", "throttle"}
+    else:
+        waiting = job.state in WAITING
+    if not waiting or job.state in ENDED:
+        raise InvalidError(
+            f"job {job.label} is {job.state}, and only a waiting job can be updated."
+        )
+
+
+def _spec(state: State, caller: Caller, job: Job, old: Spec, ask: Update) -> Spec:
+    if "boost" in ask:
+        checks.operator(state, caller, "boost a job")
+    begin = checks.moment("the begin time", ask.get("begin", 0))
+    if "begin" not in ask:
+        begin = old.begin
+    elif begin:
+        begin = clock.from_wall(state.meta, begin)
+    return replace(
+        old,
+        name=checks.text("the name", ask.get("name") or old.name),
+        comment=checks.text("the comment", ask.get("comment", old.comment)),
+        nice=checks.amount("nice", ask.get("nice", old.nice)),
+        boost=checks.amount("the boost", ask.get("boost", old.boost), -limits.COUNT),
+        begin=begin,
+        kind=_kind(state, caller, job, old.kind, ask) if _OF_KIND & ask.keys() else old.kind,
+    )
+
+
+def _kind(state: State, caller: Caller, job: Job, old: Kind, ask: Update) -> Kind:
+    queue = checks.known("queue", ask.get("queue", old.queue), state.queues)
+    if queue.routes:
+        raise InvalidError(f"queue {queue.name} only routes jobs. Name one that runs them.")
+    account = old.account
+    if "account" in ask:
+        account = admission.account_for(state, caller, old.user, ask["account"])
+    tasks = ranges.size(job.tasks.pending) + ranges.size(job.tasks.held) if job.tasks else 1
+    moving = queue.name != old.queue
+    who = Applicant(old.user, caller.groups, account, tasks * moving, state.is_operator(caller))
+    if moving or account != old.account:
+        admission.check_access(queue, who)
+    time = old.time_limit or (queue.default_time or queue.max_time if moving else 0)
+    time = checks.duration("time", ask.get("time", time))
+    request = _request(old.request, ask)
+    kind = replace(old, queue=queue.name, account=account, time_limit=time, request=request)
+    admission.check_fit(state, kind, who)
+    return kind
+
+
+def _request(old: Request, ask: Update) -> Request:
+    """As at submission, CPUs are for each task, and memory and GPUs for each node."""
+    if not {"cpus", "mem", "gpus", "nodes"} & ask.keys():
+        return old
+    if len(old.groups) > 1:
+        raise InvalidError("the job has several node groups. Cancel it and submit it again.")
+    group, loose = old.groups[0], old.loose
+    if "cpus" in ask:
+        cpus = checks.amount("CPUs", ask["cpus"], 1)
+        if loose:
+            loose = replace(loose, cpus=cpus)
+        else:
+            group = replace(group, cpus=cpus * group.tasks)
+    if "mem" in ask:
+        group = replace(group, mem=checks.size("memory", ask["mem"]))
+        loose = loose and replace(loose, mem=0)
+    if "gpus" in ask:
+        group = replace(group, gpus=checks.amount("GPUs", ask["gpus"]))
+    if "nodes" in ask:
+        most = loose.tasks if loose else limits.COUNT
+        group = replace(
+            group, count=checks.number("nodes", ask["nodes"], len(group.names) or 1, most)
+        )
+        loose = loose and replace(loose, max_nodes=group.count)
+    return replace(old, groups=(group,), loose=loose)

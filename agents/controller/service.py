@@ -1,0 +1,141 @@
+"""Runs the controller's core: receive, take a turn, commit, and only then send."""
+
+import logging
+import os
+import secrets
+import sqlite3
+import time
+from contextlib import suppress
+
+from agents.controller import metrics
+from agents.controller.core import clock
+from agents.controller.core.controller import TICK, Controller
+from agents.controller.core.turns import Turn
+from agents.controller.store.sqlite import SqliteStore, StoreError
+from mesh.daemon import claim
+from mesh.daemon.metrics import FAULTS
+from mesh.daemon.process import Context
+from mesh.errors import UnavailableError
+from mesh.protocol import CONTROLLER
+from mesh.protocol.messages import Answer, Letter, Peer
+from mesh.settings import Settings
+from mesh.transport.link import Link
+
+log = logging.getLogger(__name__)
+
+_RETRY_STORE = 1.0
+
+
+async def serve(context: Context) -> None:
+    folder = context.folder
+    claim.take(f"{folder.store}/lock", f"a controller of the store {folder.store}")
+    service = Service(f"{folder.store}/mesh.db", context.settings)
+    link = Link(folder, CONTROLLER)
+    try:
+        while True:
+            arrived = link.receive()
+            now = service.now()  # after receiving, so that no message is judged by an older time
+            for sender, message in arrived:
+                service.core.receive(sender, message, now)
+            link.send(service.turn())
+            if arrived:
+                context.ready()
+            await link.wait(service.core.pause(service.now()))
+    finally:
+        service.store.close()
+
+
+class Service:
+    def __init__(self, path: str, settings: Settings) -> None:
+        self._path = path
+        self._settings = settings
+        self._origin: float | None = None  # of the cluster's clock, on the monotonic one
+        self._retry_at = self._published_at = 0.0
+        try:
+            self.store = SqliteStore(path, secrets.token_hex(8))
+            self.core = self._restart()
+        except sqlite3.Error as error:
+            raise UnavailableError(
+                f"can't open the store {path}: {error}. Check its disk, or restore a copy."
+            ) from None
+
+    def now(self) -> float:
+        return time.monotonic() + (self._origin or 0.0)
+
+    def turn(self) -> list[Letter]:
+        if self.core.state.store_error and self.now() >= self._retry_at:
+            self._recover()
+        core = self.core
+        try:
+            result = core.turn(self.now(), time.time())
+            if result.changes:
+                try:
+                    with metrics.COMMITS.time():
+                        self.store.commit(core.state.epoch, result.changes)
+                except StoreError as error:
+                    self._degrade(error, result.writes)
+                    return []
+                finally:
+                    metrics.LOCK_WAIT["store"].observe(self.store.lock_wait)
+        except Exception:
+            return self._survive(core.serving)
+        for kind, seconds in result.waited:
+            metrics.LOCK_WAIT[kind].observe(seconds)
+        while core.state.news:
+            node, health = core.state.news.pop(0)
+            level = logging.INFO if health == "up" else logging.WARNING
+            log.log(level, "a node's health changed", extra={"node": node, "health": health})
+        if core.state.now - self._published_at >= TICK:
+            self._published_at = core.state.now
+            metrics.publish(core.state)
+        return result.letters
+
+    def _restart(self) -> Controller:
+        try:
+            self.store.begin_epoch()
+        except StoreError as error:
+            return self._load(error)
+        return self._load(None)
+
+    def _load(self, error: StoreError | None) -> Controller:
+        snapshot = self.store.load()
+        if self._origin is None:
+            self._origin = clock.resume(snapshot.meta, time.time()) - time.monotonic()
+        trouble = f"the store {self._path} can't be written: {error}" if error else ""
+        if error:
+            metrics.STORE_FAILURES.inc()
+            log.error("serving only reads", extra={"error": trouble})
+        log.info("loaded the store", extra={"epoch": snapshot.epoch, "jobs": len(snapshot.jobs)})
+        self._retry_at = self.now() + _RETRY_STORE
+        return Controller(self._settings, snapshot, self.store, os.getuid(), self.now(), trouble)
+
+    def _degrade(self, error: StoreError, writes: list[Turn]) -> None:
+        """The writes are served again: refused, unless the commit took effect after all."""
+        self.core = self._load(error)
+        for turn in writes:
+            self.core.receive(Peer(turn.front, "login"), turn.call, self.now())
+
+    def _recover(self) -> None:
+        # On a new connection, because one that was opened read-only stays so.
+        self._retry_at = self.now() + _RETRY_STORE
+        with suppress(sqlite3.Error):
+            store = SqliteStore(self._path, self.core.state.meta.cluster)
+            try:
+                store.begin_epoch()
+            except StoreError:
+                store.close()
+                return
+            self.store.close()
+            self.store = store
+            self.core = self._load(None)
+
+    def _survive(self, culprit: Turn | None) -> list[Letter]:
+        """Nothing of the turn was committed, and its call, if any, must not be sent again."""
+        FAULTS.inc()
+        log.exception("a turn failed; reloading the store")
+        epoch = self.core.state.epoch
+        self.core = self._restart()
+        if culprit is None:
+            return []
+        message = "the controller failed on this request, and changed nothing. See its log."
+        return [(culprit.front, Answer(culprit.call.id, epoch, code="error", message=message))]

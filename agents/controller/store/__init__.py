@@ -1,0 +1,1 @@
+"""Where the controller's truth is kept."""

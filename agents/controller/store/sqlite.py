@@ -1,0 +1,159 @@
+"""The store in SQLite. When `commit` returns, the changes are on the disk."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from agents.controller.core.stored import ENTRY_TYPES, Changes, Meta, Receipt, Snapshot, TaskRow
+from agents.controller.store import schema
+from mesh.model.jobs import Event, Job
+from mesh.model.states import ENDED
+
+_BUSY_SECONDS = 1.0  # nothing else should write; an administrator's sqlite3 shell might
+_BALLAST = 256 << 10
+
+_encode = msgspec.msgpack.Encoder().encode
+_job = msgspec.msgpack.Decoder(Job).decode
+_event = msgspec.msgpack.Decoder(Event).decode
+_receipt = msgspec.msgpack.Decoder(Receipt).decode
+
+
+class StoreError(Exception):
+    """A write failed. It may or may not be in the store: load again to find out."""
+
+
+class SqliteStore:
+    def __init__(self, path: str, cluster: str) -> None:
+        """`cluster` is the id to give a new store."""
+        self.lock_wait = 0.0  # of the last write
+        self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        try:
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+            schema.migrate(self._db, path)
+            if not self._one("SELECT epoch FROM meta"):
+                self._db.execute("INSERT INTO meta VALUES (0, ?, NULL)", [_encode(Meta(cluster))])
+        except BaseException:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def load(self) -> Snapshot:
+        epoch, meta = self._one("SELECT epoch, body FROM meta")
+        jobs = self._db.execute("SELECT body FROM jobs WHERE live ORDER BY id")
+        entries = self._db.execute("SELECT type, body FROM entries ORDER BY type, name")
+        return Snapshot(
+            epoch,
+            msgspec.msgpack.decode(meta, type=Meta),
+            [_job(body) for [body] in jobs],
+            [msgspec.msgpack.decode(body, type=ENTRY_TYPES[kind]) for kind, body in entries],
+        )
+
+    def begin_epoch(self) -> None:
+        """Fences off any earlier controller, and proves that there is room to work."""
+        with self._transaction():
+            self._db.execute("UPDATE meta SET ballast = zeroblob(?)", [_BALLAST])
+        with self._transaction():
+            self._db.execute("UPDATE meta SET epoch = epoch + 1, ballast = NULL")
+
+    def commit(self, epoch: int, changes: Changes) -> None:
+        assert changes.meta
+        db = self._db
+        with self._transaction():
+            meta = _encode(changes.meta), epoch
+            if not db.execute("UPDATE meta SET body = ? WHERE epoch = ?", meta).rowcount:
+                raise StoreError("another controller has taken over the store")
+            db.executemany(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+                " (live, state, exit_code, body)"
+                " = (excluded.live, excluded.state, excluded.exit_code, excluded.body)",
+                [
+                    (
+                        j.id,
+                        j.array,
+                        j.index,
+                        j.state not in ENDED,
+                        j.state,
+                        j.exit_code or 0,
+                        _encode(j),
+                    )
+                    for j in changes.jobs.values()
+                ],
+            )
+            db.executemany(
+                "INSERT INTO events VALUES (?, ?, ?)",
+                [(event.job, event.number, _encode(event)) for event in changes.events],
+            )
+            db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())
+            if changes.receipts:
+                db.executemany(
+                    "INSERT INTO receipts VALUES (?, ?, ?, ?)",
+                    [
+                        (*key, each.keep_until, _encode(each))
+                        for key, each in changes.receipts.items()
+                    ],
+                )
+                db.execute(
+                    "DELETE FROM receipts WHERE rowid IN"
+                    " (SELECT rowid FROM receipts WHERE keep_until < ? LIMIT 1000)",
+                    [changes.meta.clock],
+                )
+            for key, entry in changes.entries.items():
+                if entry is None:
+                    db.execute("DELETE FROM entries WHERE type = ? AND name = ?", key)
+                else:
+                    db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (*key, _encode(entry)))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            with self._db:
+                try:
+                    self._db.execute("BEGIN IMMEDIATE")
+                finally:
+                    self.lock_wait = time.monotonic() - began
+                yield
+        except sqlite3.OperationalError as error:
+            raise StoreError(str(error)) from error
+
+    def _one(self, query: str, *values: object) -> Any:
+        rows = self._db.execute(query, values).fetchall()
+        return rows[0] if rows else None
+
+    def job(self, number: int) -> Job | None:
+        row = self._one("SELECT body FROM jobs WHERE id = ?", number)
+        return _job(row[0]) if row else None
+
+    def task(self, array: int, index: int) -> Job | None:
+        row = self._one("SELECT body FROM jobs WHERE array_id = ? AND task = ?", array, index)
+        return _job(row[0]) if row else None
+
+    def task_rows(self, array: int, first: int, last: int) -> list[TaskRow]:
+        chosen = "array_id = ? AND task BETWEEN ? AND ?"
+        query = f"SELECT task, id, state, exit_code FROM jobs WHERE {chosen}"
+        return list(map(TaskRow._make, self._db.execute(query, (array, first, last))))
+
+    def jobs(self, after: int, limit: int, array: int | None = None) -> list[Job]:
+        of_array = "" if array is None else "AND array_id = :array"
+        query = f"SELECT body FROM jobs WHERE id > :after {of_array} ORDER BY id LIMIT :limit"
+        rows = self._db.execute(query, {"after": after, "limit": limit, "array": array})
+        return [_job(body) for [body] in rows]
+
+    def events(self, job: int, after: int, limit: int) -> list[Event]:
+        query = "SELECT body FROM events WHERE job = ? AND number > ? ORDER BY number LIMIT ?"
+        return [_event(body) for [body] in self._db.execute(query, (job, after, limit))]
+
+    def blob(self, name: bytes) -> bytes:
+        data: bytes = self._one("SELECT data FROM blobs WHERE hash = ?", name)[0]
+        return data
+
+    def receipt(self, uid: int, key: str) -> Receipt | None:
+        row = self._one("SELECT body FROM receipts WHERE uid = ? AND key = ?", uid, key)
+        return _receipt(row[0]) if row else None
