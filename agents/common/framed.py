@@ -1,0 +1,96 @@
+"""Length-prefixed frames on a Unix socket. Writing never waits for the other end."""
+
+import socket
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from mesh.protocol import MAX_MESSAGE_BYTES
+
+_FRAME_DEADLINE = 60.0  # for the rest of a frame that has begun
+
+
+class OversizeError(ValueError):
+    pass
+
+
+class Framed:
+    def __init__(self, sock: socket.socket, tasks: TaskGroup) -> None:
+        sock.setblocking(False)
+        self._socket = sock
+        self._tasks = tasks
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+        self._draining = False
+
+    @property
+    def backlog(self) -> int:
+        return len(self._outgoing)
+
+    async def read(self) -> list[bytes]:
+        """One or more frames; none once the other end has closed."""
+        while not (frames := self._complete()):
+            try:
+                if self._incoming:
+                    with anyio.fail_after(_FRAME_DEADLINE):
+                        await anyio.wait_readable(self._socket)
+                else:
+                    await anyio.wait_readable(self._socket)
+                data = self._socket.recv(1 << 18)
+            except BlockingIOError:
+                continue
+            except (ConnectionError, anyio.ClosedResourceError):
+                return []
+            if not data:
+                return []
+            self._incoming += data
+        return frames
+
+    def _complete(self) -> list[bytes]:
+        frames = []
+        while len(self._incoming) >= 4:
+            end = 4 + int.from_bytes(self._incoming[:4])
+            if end > MAX_MESSAGE_BYTES:
+                raise OversizeError
+            if len(self._incoming) < end:
+                break
+            frames.append(bytes(memoryview(self._incoming)[4:end]))
+            del self._incoming[:end]
+        return frames
+
+    def write(self, *frames: bytes) -> None:
+        for frame in frames:
+            self._outgoing += len(frame).to_bytes(4)
+            self._outgoing += frame
+        if not self._draining:
+            self._flush()
+            if self._outgoing:
+                self._draining = True
+                self._tasks.start_soon(self._drain)
+
+    def _flush(self) -> None:
+        try:
+            del self._outgoing[: self._socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()  # `read` will see the end
+
+    async def _drain(self) -> None:
+        with suppress(anyio.ClosedResourceError):
+            while self._outgoing:
+                await anyio.wait_writable(self._socket)
+                self._flush()
+        self._draining = False
+
+    def hang_up(self) -> None:
+        """Make `read` see the end."""
+        self._outgoing.clear()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._outgoing.clear()
+        anyio.notify_closing(self._socket)
+        self._socket.close()

@@ -1,0 +1,224 @@
+"""The front's core: carries commands' calls to the controller, and relays their streams.
+
+A call is resent until it is answered or its time is up. Its expiry is stated on the controller's
+clock, never later than the moment at which the command is told that nobody answered.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from mesh.protocol import BROKER, CONTROLLER, VERSION
+from mesh.protocol.local import AnswerFrame, CallFrame, StreamFrame
+from mesh.protocol.messages import (
+    Answer,
+    Beat,
+    Call,
+    Caller,
+    Expired,
+    Hail,
+    Joined,
+    Letter,
+    Message,
+    Peer,
+    Ping,
+    Stream,
+)
+from mesh.protocol.requests import VERBS
+
+RESEND_AFTER = 1.25  # longer than a "wait" lingers
+LONGEST_CALL = 86400.0
+CALLS_PER_CONNECTION = 1000
+_SWEEP = 0.05
+_REMEMBER_CLOSED = 5.0
+
+
+@dataclass(slots=True)
+class _Pending:
+    connection: int
+    caller: Caller
+    frame: CallFrame
+    doubt_at: float  # from here on, find out which part is silent
+    give_up_at: float
+    sent_at: float | None = None
+    epoch: int = 0
+
+
+class Front:
+    def __init__(self, first_call: int) -> None:
+        """`first_call` is random, so that no answer meant for an earlier front fits."""
+        self.frames: list[tuple[int, AnswerFrame | StreamFrame]] = []  # to write, by connection
+        self.timeouts = 0
+        self._letters: list[Letter] = []
+        self._next_call = first_call
+        self._calls: dict[int, _Pending] = {}
+        self._open: Counter[int] = Counter()
+        self._channels: dict[bytes, tuple[int, int]] = {}  # to a connection and its uid
+        self._channel_of: dict[int, bytes] = {}
+        self._closed: dict[bytes, float] = {}
+        self._beat: Beat | None = None
+        self._beat_at = self._broker_at = self._hailed_at = self._swept_at = float("-inf")
+
+    @property
+    def ready(self) -> bool:
+        return self._beat is not None
+
+    def call(self, connection: int, caller: Caller, frame: CallFrame, now: float) -> None:
+        left = frame["deadline"] - now
+        if frame["verb"] not in VERBS:
+            self._reply(connection, frame, "invalid", "the cluster doesn't know this request.")
+        elif not left > 0:
+            self._reply(connection, frame, "unavailable", "the login agent got to it too late.")
+        elif self._open[connection] >= CALLS_PER_CONNECTION:
+            self._reply(connection, frame, "unavailable", "too many calls are open. Wait for some.")
+        else:
+            left = min(left, LONGEST_CALL)
+            pending = _Pending(
+                connection, caller, frame, now + left / 2, now + left - min(0.25, left / 10)
+            )
+            self._next_call += 1
+            self._calls[self._next_call] = pending
+            self._open[connection] += 1
+            self._send(self._next_call, pending, now)
+
+    def attach(self, connection: int, caller: Caller, channel: bytes) -> None:
+        owner = self._channels.get(channel, (connection, caller.uid))[1]
+        if owner == caller.uid and connection not in self._channel_of:
+            self._channels[channel] = (connection, caller.uid)
+            self._channel_of[connection] = channel
+            self._closed.pop(channel, None)
+
+    def stream(self, connection: int, caller: Caller, frame: StreamFrame) -> None:
+        if channel := self._channel_of.get(connection):
+            place = frame["job"], frame["attempt"], frame["fd"], frame["kind"], frame["offset"]
+            message = Stream(channel, caller.uid, *place, frame.get("data", b""))
+            self._letters.append((frame["node"], message))
+
+    def close(self, connection: int, now: float) -> None:
+        if self._open.pop(connection, 0):
+            self._calls = {n: p for n, p in self._calls.items() if p.connection != connection}
+        channel = self._channel_of.pop(connection, None)
+        if channel and self._channels.get(channel, (None,))[0] == connection:
+            del self._channels[channel]
+            self._closed[channel] = now
+            self._hail(now)
+
+    def receive(self, sender: Peer, message: Message, now: float) -> None:
+        self._broker_at = now
+        match message, sender.role:
+            case Answer(), "controller" | "scheduler":
+                self._answer(message)
+            case Stream(), "node":
+                self._deliver(sender.name, message)
+            case Beat(), "controller":
+                self._hear(message, now)
+            case Expired(), "controller":
+                self._hear(message.beat, now)
+                pending = self._calls.get(message.id)
+                if pending and now - (pending.sent_at or 0) > _SWEEP:
+                    self._send(message.id, pending, now)
+            case Joined(), "broker":
+                self._hail(now)
+                for number, pending in self._calls.items():
+                    self._send(number, pending, now)
+
+    def turn(self, now: float) -> list[Letter]:
+        if now - self._swept_at >= _SWEEP:
+            self._swept_at = now
+            self._sweep(now)
+        letters, self._letters = self._letters, []
+        return letters
+
+    def pause(self, now: float) -> float:
+        """How long the next turn can wait."""
+        due = _SWEEP if self._calls else self._hailed_at + self._interval() - now
+        return max(_SWEEP, due)
+
+    def _interval(self) -> float:
+        return min(self._beat.interval, 1.0) if self._beat else 0.25
+
+    def _sweep(self, now: float) -> None:
+        doubt = False
+        for number, pending in list(self._calls.items()):
+            if now >= pending.give_up_at:
+                self._give_up(number, pending)
+                continue
+            doubt = doubt or now >= pending.doubt_at
+            sent_at = pending.sent_at or 0
+            # Only once the controller is heard, or copies would pile up behind a frozen one.
+            if now - sent_at >= RESEND_AFTER and self._beat_at > sent_at:
+                self._send(number, pending, now)
+        if doubt:
+            self._letters.append((BROKER, Ping()))
+        if doubt or now - self._hailed_at >= self._interval():
+            self._hail(now)
+
+    def _hail(self, now: float) -> None:
+        self._hailed_at = now
+        self._closed = {c: at for c, at in self._closed.items() if now - at < _REMEMBER_CLOSED}
+        self._letters.append((CONTROLLER, Hail(tuple(self._channels), tuple(self._closed))))
+
+    def _hear(self, beat: Beat, now: float) -> None:
+        old, self._beat, self._beat_at = self._beat, beat, now
+        if old is None or old.epoch != beat.epoch:
+            for number, pending in self._calls.items():
+                self._send(number, pending, now)
+
+    def _send(self, number: int, pending: _Pending, now: float) -> None:
+        if self._beat is None or now >= pending.give_up_at:
+            return
+        # The beat left before it arrived, so this errs on the early side.
+        expires = self._beat.clock + pending.give_up_at - self._beat_at
+        pending.sent_at, pending.epoch = now, max(pending.epoch, self._beat.epoch)
+        what = pending.frame["verb"], pending.frame["key"], pending.frame["body"]
+        call = Call(number, pending.caller, *what, self._beat.epoch, expires)
+        self._letters.append((CONTROLLER, call))
+
+    def _answer(self, answer: Answer) -> None:
+        pending = self._calls.get(answer.id)
+        # An earlier controller's refusal says nothing of the copy that a later one was sent.
+        if pending and not (answer.code and answer.epoch < pending.epoch):
+            self._finish(answer.id, answer.code, answer.message, answer.body)
+
+    def _give_up(self, number: int, pending: _Pending) -> None:
+        self.timeouts += 1
+        verb = pending.frame["verb"]
+        if self._broker_at < pending.doubt_at:
+            silent = "the broker didn't answer"
+        elif self._beat_at < pending.doubt_at:
+            silent = "the controller didn't answer"
+        elif verb in ("why", "dry_run"):
+            silent = "the scheduler didn't answer"
+        else:
+            silent = "the controller was too busy to answer"
+        unknown = pending.sent_at is not None and VERBS[verb][0] == "write"
+        code = "unanswered" if unknown else "unavailable"
+        self._finish(number, code, f"{silent} in time. See `mesh status`.")
+
+    def _finish(self, number: int, code: str, message: str, body: bytes = b"") -> None:
+        pending = self._calls.pop(number)
+        self._open[pending.connection] -= 1
+        self._reply(pending.connection, pending.frame, code, message, body)
+
+    def _reply(
+        self, connection: int, call: CallFrame, code: str, message: str, body: bytes = b""
+    ) -> None:
+        frame = AnswerFrame(
+            v=VERSION, t="answer", id=call["id"], code=code, message=message, body=body
+        )
+        self.frames.append((connection, frame))
+
+    def _deliver(self, node: str, stream: Stream) -> None:
+        connection, uid = self._channels.get(stream.channel, (0, None))
+        if uid == stream.uid:
+            frame = StreamFrame(
+                v=VERSION,
+                t="stream",
+                node=node,
+                job=stream.job,
+                attempt=stream.attempt,
+                fd=stream.fd,
+                kind=stream.kind,
+                offset=stream.offset,
+                data=stream.data,
+            )
+            self.frames.append((connection, frame))

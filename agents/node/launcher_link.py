@@ -1,0 +1,59 @@
+"""Finds or starts the launcher, and connects to it."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import anyio
+
+from mesh.daemon import claim
+from mesh.folder import socket_address
+from mesh.protocol import launcher
+
+# By path, since no agent imports another.
+_PROGRAM = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launcher", "__main__.py")
+_RESTART_PAUSE = 0.5
+
+
+class LauncherLink:
+    def __init__(self, folder: str, log_path: str) -> None:
+        self._folder = folder
+        self._log_path = log_path
+        self._child: subprocess.Popen[bytes] | None = None
+        self._started_at = float("-inf")
+
+    async def connect(self) -> socket.socket:
+        """Keeps trying. Meanwhile the node is silent, which the controller acts on."""
+        while True:
+            sock = socket.socket(socket.AF_UNIX)
+            sock.setblocking(False)
+            with suppress(OSError), socket_address(f"{self._folder}/{launcher.SOCKET}") as address:
+                sock.connect(address)
+                return sock
+            sock.close()
+            self._start()
+            await anyio.sleep(0.01 if time.monotonic() - self._started_at < 0.2 else 0.1)
+
+    def _start(self) -> None:
+        if self._child and self._child.poll() is None:
+            return
+        if time.monotonic() - self._started_at < _RESTART_PAUSE:
+            return
+        if claim.inspect(f"{self._folder}/{launcher.LOCK}")[0]:
+            return
+        self._started_at = time.monotonic()
+        with suppress(FileExistsError):
+            os.mkdir(self._folder)
+            os.chmod(self._folder, 0o711)  # a job reads its script from here
+        with open(self._log_path, "ab") as log:
+            self._child = subprocess.Popen(
+                [sys.executable, "-I", "-S", _PROGRAM, self._folder],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                start_new_session=True,
+            )

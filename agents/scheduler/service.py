@@ -1,0 +1,57 @@
+"""Runs the scheduler's core."""
+
+import logging
+import secrets
+import time
+
+from prometheus_client import Gauge, Histogram
+
+from agents.scheduler.core import Scheduler
+from mesh.daemon.metrics import FAULTS, SECONDS, series
+from mesh.daemon.process import Context
+from mesh.model.states import WAIT_REASONS
+from mesh.protocol import SCHEDULER
+from mesh.transport.link import Link
+
+log = logging.getLogger(__name__)
+
+TURNS = Histogram("mesh_scheduling_seconds", "How long each turn took.", buckets=SECONDS)
+STRANDED = Gauge("mesh_jobs_stranded", "Jobs that fit on free nodes and that no policy holds.")
+WAITING = series(
+    Gauge("mesh_jobs_waiting", "Jobs that wait for the scheduler, by reason.", ["reason"]),
+    WAIT_REASONS,
+)
+
+_PAUSE = 0.25
+_PUBLISH = 2.0
+
+
+async def serve(context: Context) -> None:
+    link = Link(context.folder, SCHEDULER)
+    core = Scheduler(secrets.randbits(62))
+    published_at = 0.0
+    while True:
+        arrived = link.receive()
+        now = time.monotonic()
+        try:
+            with TURNS.time():
+                for sender, message in arrived:
+                    core.receive(sender, message, now)
+                link.send(core.turn(now))
+            if core.ready and now - published_at >= _PUBLISH:
+                published_at = now
+                context.ready()
+                _publish(core)
+        except Exception:
+            # It holds nothing that a new snapshot doesn't bring back.
+            FAULTS.inc()
+            log.exception("a turn failed; asking for a new snapshot")
+            core = Scheduler(secrets.randbits(62))
+        await link.wait(_PAUSE)
+
+
+def _publish(core: Scheduler) -> None:
+    STRANDED.set(core.stranded())
+    counts = core.waiting_by_reason()
+    for reason, gauge in WAITING.items():
+        gauge.set(counts.get(reason, 0))
