@@ -1,0 +1,57 @@
+"""Show the cluster's agents and their health. It answers even when they are dead or frozen.
+
+Examples:
+  mesh status
+  mesh status --json
+"""
+
+import argparse
+from typing import Any
+
+from mesh.cli import output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mesh.client.calls import chosen_timeout
+    from mesh.folder import Folder
+    from mesh.local import health
+
+    status = health.status(Folder(), chosen_timeout())
+    if args.json:
+        output.json(status)
+    else:
+        output.table(["NAME", "ROLE", "PID", "STATE", "METRICS"], _rows(status["agents"]), ["PID"])
+        output.lines(["", *_summary(status)])
+    return 0
+
+
+def _rows(agents: list[dict[str, Any]]) -> list[list[str]]:
+    """Nodes that share a process share a row."""
+    from mesh.model import hostlist
+
+    names: dict[tuple[str, ...], list[str]] = {}
+    for agent in agents:
+        row = agent["role"], str(agent["pid"] or "-"), agent["state"], agent["metrics_url"] or "-"
+        names.setdefault(row, []).append(agent["name"])
+    return [[_shortened(hostlist.compress(each)), *row] for row, each in names.items()]
+
+
+def _shortened(hosts: str) -> str:
+    return hosts if len(hosts) <= 24 else f"{hosts[:20].rpartition(',')[0]},...]"
+
+
+def _summary(status: dict[str, Any]) -> list[str]:
+    lines = []
+    if status["jobs"] is not None:
+        lines.append(f"Nodes: {output.counts(status['nodes']) or 'none'}")
+        lines.append(f"Jobs:  {output.counts(status['jobs']) or 'none'}")
+        if status["stuck"]:
+            lines.append(f"Stuck: {status['stuck']:,}; see `mesh jobs --stuck`")
+    lines += [f"Problem: {problem}." for problem in status["problems"]]
+    if any(agent["state"] == "dead" for agent in status["agents"]):
+        lines.append("`mesh up` starts the agents that are dead.")
+    return lines

@@ -1,0 +1,48 @@
+"""Start a cluster on this machine, and return once every node has joined.
+
+On an existing cluster it starts only the agents that are dead. Options are kept in the cluster's
+settings file; a change restarts the agents, and running jobs go on.
+
+Examples:
+  mesh up --nodes 4
+  mesh up --nodes 3 --cpus 8 --mem 16G --gpus 1
+  mesh up --set kill_wait=30
+"""
+
+import argparse
+
+from mesh.cli import output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--nodes", metavar="N", help="how many nodes, named n1 to nN (default 1)")
+    parser.add_argument("--cpus", metavar="N", help="CPUs of each node (default: this machine's)")
+    parser.add_argument("--mem", metavar="SIZE", help="memory of each node, such as 16G")
+    parser.add_argument("--gpus", metavar="N", help="GPUs of each node")
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="change any setting"
+    )
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mesh.client.calls import chosen_timeout
+    from mesh.folder import Folder
+    from mesh.local import setup, starting
+    from mesh.model.text import counted
+
+    sizes = {name: getattr(args, name) for name in ("nodes", "cpus", "mem", "gpus")}
+    given = [f"{name}={value}" for name, value in sizes.items() if value is not None]
+    folder = Folder()
+    values = setup.assignments(args.set + given)
+    settings, started, warning = starting.up(folder, values, chosen_timeout())
+    if warning:
+        output.complain("up", warning)
+    if args.json:
+        output.json({"folder": folder.path, "nodes": settings.nodes, "started": started})
+    else:
+        how = "is up" if started else "was already up"
+        output.lines(
+            [f"The cluster in {folder.path} {how}, with {counted(settings.nodes, 'node')}."]
+        )
+    return 0

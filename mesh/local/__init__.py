@@ -1,0 +1,1 @@
+"""A whole cluster on this machine: `mesh up`, `mesh down` and `mesh status`."""

@@ -1,0 +1,141 @@
+"""The processes of a local cluster: which there should be, which live, and starting and ending."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from glob import escape, glob
+from typing import Any, NamedTuple
+
+import psutil
+
+from mesh.daemon import claim
+from mesh.folder import Folder
+from mesh.model import hostlist
+from mesh.protocol import launcher
+
+# Each costs 0.3 s to start and 50 MB, so further nodes share them.
+NODE_PROCESSES = 8
+HEAD = ("broker", "controller", "scheduler", "login")
+
+
+class Planned(NamedTuple):
+    name: str
+    role: str
+    nodes: tuple[str, ...] = ()
+
+
+class Found(NamedTuple):
+    pid: int | None
+    frozen: bool
+    dying: bool  # killed a moment ago, and still holding its claim
+    facts: dict[str, Any]
+
+
+def plan(nodes: int) -> list[Planned]:
+    """A node stays with its process, and so with its launcher, however many nodes there are."""
+    shared = [
+        Planned(
+            f"node-{first}", "node", tuple(f"n{n}" for n in range(first, nodes + 1, NODE_PROCESSES))
+        )
+        for first in range(1, min(nodes, NODE_PROCESSES) + 1)
+    ]
+    return [*(Planned(role, role) for role in HEAD), *shared]
+
+
+def _find(lock: str) -> Found:
+    pid, facts = claim.inspect(lock)
+    if pid is None:
+        return Found(None, False, False, {})
+    try:
+        with open(f"/proc/{pid}/status", encoding="ascii", errors="replace") as file:
+            status = dict(line.rstrip().partition(":\t")[::2] for line in file)
+    except OSError:
+        status = {}  # gone just now, or hidden from this user
+    pending = int(status.get("ShdPnd", "0"), 16)
+    dying = status.get("State", "")[:1] in ("Z", "X") or bool(pending >> signal.SIGKILL - 1 & 1)
+    return Found(pid, status.get("State", "")[:1] in ("T", "t") and not dying, dying, facts)
+
+
+def find(folder: Folder, name: str) -> Found:
+    return _find(f"{folder.run}/{name}.lock")
+
+
+def find_launcher(folder: Folder, name: str) -> Found:
+    return _find(f"{folder.spool}/{name}/{launcher.LOCK}")
+
+
+def _living(pattern: str) -> list[int]:
+    return [pid for lock in glob(pattern) if (pid := claim.inspect(lock)[0])]
+
+
+def agents(folder: Folder) -> list[int]:
+    """Every one that lives, whatever the settings say now."""
+    return _living(f"{escape(folder.run)}/*.lock")
+
+
+def launchers(folder: Folder) -> list[int]:
+    return _living(f"{escape(folder.spool)}/*/{launcher.LOCK}")
+
+
+def python() -> list[str]:
+    """Isolated from the working folder and, in a venv, from everything outside it."""
+    return [sys.executable, "-I" if sys.prefix != sys.base_prefix else "-P"]
+
+
+def log_path(folder: Folder, name: str) -> str:
+    return f"{folder.logs}/{name}.log"
+
+
+def start(folder: Folder, planned: Planned) -> "subprocess.Popen[bytes]":
+    words = ["broker.main"] if planned.role == "broker" else ["agents.main", planned.role]
+    if planned.nodes:
+        words += ["--name", planned.name, "--nodes", hostlist.compress(planned.nodes)]
+    log = log_path(folder, planned.name)
+    with open(log, "ab") as stream:
+        return subprocess.Popen(
+            [*python(), "-m", *words, "--dir", folder.path, "--log", log],
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=stream,
+            cwd="/",
+            start_new_session=True,
+        )
+
+
+def thaw(pids: list[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def end(pids: list[int], grace: float) -> list[int]:
+    """SIGTERM, and SIGKILL after `grace`. Returns those that outlived both."""
+    left = []
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            left.append(psutil.Process(pid))  # which won't signal a recycled pid
+    for signals, seconds in ([signal.SIGTERM, signal.SIGCONT], grace), ([signal.SIGKILL], 3.0):
+        for process in left:
+            for number in signals:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+        deadline = time.monotonic() + seconds
+        while (left := [p for p in left if _lives(p)]) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    return [process.pid for process in left]
+
+
+def end_named(folder: Folder, name: str) -> None:
+    if pid := find(folder, name).pid:
+        end([pid], 2.0)
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        # A zombie's other threads may still hold its locks.
+        return process.is_running() and (process.status() != "zombie" or process.num_threads() > 1)
+    except psutil.NoSuchProcess:
+        return False

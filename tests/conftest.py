@@ -1,0 +1,47 @@
+"""Real clusters, which are stopped however a test ends."""
+
+from contextlib import contextmanager
+from itertools import count
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cluster import Cluster
+
+settings.register_profile("untimed", deadline=None)
+settings.load_profile("untimed")
+
+
+@contextmanager
+def _clusters(root):
+    made, numbers = [], count(1)
+
+    def start(*options, up=True, **settings):
+        made.append(cluster := Cluster(root / str(next(numbers))))
+        return cluster.up(*options, **settings) if up else cluster
+
+    try:
+        yield start
+    finally:
+        stops = [cluster.mesh("down", check=False) for cluster in made]
+    assert [stop.stderr for stop in stops if stop.returncode] == []
+    assert [fault for cluster in made for fault in cluster.faults()] == []
+
+
+@pytest.fixture
+def start_cluster(tmp_path):
+    """start_cluster("--nodes", 2, kill_wait=1) gives a cluster for this test alone."""
+    with _clusters(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_module_cluster(tmp_path_factory):
+    with _clusters(tmp_path_factory.mktemp("module")) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def cluster(start_module_cluster):
+    """Two nodes, shared by a module's tests, which must leave it healthy and idle."""
+    return start_module_cluster("--nodes", 2, "--cpus", 4, "--mem", "8G", "--gpus", 1, kill_wait=1)

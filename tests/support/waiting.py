@@ -1,0 +1,22 @@
+"""Tests wait on conditions. The deadline is generous, since only a failure reaches it."""
+
+import time
+
+import psutil
+
+
+def until(condition, what="", seconds=40):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
