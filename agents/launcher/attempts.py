@@ -4,7 +4,7 @@ import os
 import time
 from functools import partial
 
-from agents.launcher import outcomes, processes, recovery
+from agents.launcher import outcomes, recovery
 from agents.launcher.attempt import Attempt
 from agents.launcher.containment import Containment, Members
 from agents.launcher.failures import LaunchError, refused
@@ -41,13 +41,14 @@ class Attempts:
         journal: Journal,
         scripts: Scripts,
         containment: Containment,
+        boot: str,
         patience: float,
     ) -> None:
         """`patience` is how long SIGKILL is tried before an attempt ends in spite of it."""
         self._loop, self._link, self._journal, self._scripts = loop, link, journal, scripts
         self._containment = containment
         self._patience = patience
-        self._boot = processes.boot_id()
+        self._boot = boot
         self._census = Census()
         self._live: dict[Key, _Live] = {}
         self._ended: dict[Key, tuple[Route | None, End]] = {}
@@ -116,7 +117,7 @@ class Attempts:
     def _follow(self, spawn: Spawn, entry: Entry) -> None:
         key, start = spawn.key, spawn.start
         attempt = Attempt(key, spawn.enclosure, spawn.pid, entry["began"])
-        attempt.kill_wait, attempt.time_limit = start["kill_wait"], start["time_limit"]
+        attempt.kill_wait, attempt.time_limit = spawn.kill_wait, spawn.time_limit
         live = self._live[key] = self._by_pid[spawn.pid] = _Live(attempt, entry, self)
         live.script = spawn.script
         live.launch = Launch(self._loop, spawn.status, start, partial(self._note, key))

@@ -42,9 +42,7 @@ class Child:
         self._gate, self._status, self._pipes = gate, status, pipes
         self._other_user = start["uid"] != os.geteuid()
         self._cwd, self._umask = start["cwd"], start["umask"]
-        low, high = sorted((gate, status))
-        last = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._not_ours = ((3, low), (low + 1, high), (high + 1, last))
+        self._low, self._high = sorted((gate, status))
         output, errors = start["output"], start["error"]
         writing = _WRITING | (os.O_TRUNC if start["truncate"] else 0)
         apart = errors and errors != output
@@ -56,11 +54,12 @@ class Child:
         ]
         self._files = [file for file in files if file[1]]
 
-    def run(self, enclosure: Enclosure) -> NoReturn:
+    def run(self, enclosure: Enclosure, descriptors: int) -> NoReturn:
+        """`descriptors` is above any that is open."""
         exit_code = 1
         try:
             try:
-                self._detach()
+                self._detach(descriptors)
                 if not os.read(self._gate, 1):
                     os._exit(1)
                 enclosure.enter()
@@ -86,14 +85,15 @@ class Child:
         finally:
             os._exit(exit_code)
 
-    def _detach(self) -> None:
+    def _detach(self, descriptors: int) -> None:
         """Let go of all that is the launcher's. Blocked, we would hold other jobs' pipes open."""
         os.setsid()
         os.dup2(1, 2)  # the launcher's 0 and 1 are /dev/null, and its 2 is the log
         for standard, fd in self._pipes.items():
             os.dup2(fd, standard)
-        for low, high in self._not_ours:
-            os.closerange(low, high)
+        os.closerange(3, self._low)
+        os.closerange(self._low + 1, self._high)
+        os.closerange(self._high + 1, descriptors)
 
     def _become_user(self) -> None:
         user, uid, gid = self._start["user"], self._start["uid"], self._start["gid"]

@@ -40,8 +40,9 @@ class Service:
         self._link.bind(f"{path}/{SOCKET}")
         self._journal = Journal(folder)
         entries = self._journal.entries()
-        # The journal's other keys are cgroup trees, each with the boot that it was made in.
-        boot = processes.boot_id()
+        # A copy of the folder counts as another boot: the original's jobs aren't ours to kill.
+        boot = f"{processes.boot_id()} {os.fstat(folder).st_ino}"
+        # Beside attempts, the journal has cgroup trees, each with the boot that it was made in.
         self._old_trees = [key for key in entries if isinstance(key, str)]
         for tree in [tree for tree in self._old_trees if entries[tree] != boot]:
             self._old_trees.remove(tree)
@@ -50,7 +51,7 @@ class Service:
         self._containment = self._contain(boot)
         patience = float(os.environ.get("MESH_UNKILLABLE_AFTER", "30"))
         self._attempts = Attempts(
-            self._loop, self._link, self._journal, Scripts(path), self._containment, patience
+            self._loop, self._link, self._journal, Scripts(path), self._containment, boot, patience
         )
         for key, entry in entries.items():
             if isinstance(key, tuple):
@@ -171,6 +172,7 @@ class Service:
 
 
 def _whole(key: object, start: dict[str, object]) -> bool:
+    """Whether it has every field. Other faults in them show before the fork, as a refusal."""
     return isinstance(key, tuple) and Start.__required_keys__ <= start.keys()
 
 

@@ -22,6 +22,9 @@ _RESERVED_DESCRIPTORS = 16
 class Spawn:
     """A step that fails raises LaunchError or sets `failure`, and nothing of the job has run."""
 
+    # Without close_range a child closes descriptors one by one, and the limit may be a million.
+    _highest = 0
+
     def __init__(self, key: Key, start: Start, containment: Containment, scripts: Scripts) -> None:
         self.key, self.start = key, start
         self.pid = 0
@@ -36,8 +39,9 @@ class Spawn:
                 f"this node runs jobs only for uid {os.geteuid()}, not for {start['user']!r}."
                 " Start its agent as root to serve every user."
             )
-        doing = "make the job's pipes"
+        doing = "prepare the launch"
         try:
+            self.time_limit, self.kill_wait = int(start["time_limit"]), float(start["kill_wait"])
             gate, self._opener = self._pipe()
             self.status, teller = self._pipe()  # on which the child tells how it fares
             theirs = {}
@@ -52,6 +56,7 @@ class Spawn:
             if start["script"] is not None:
                 doing = "write the script to the spool"
                 self.script = scripts.write(key[1], start["script"], uid, gid)
+            doing = "prepare the launch"
             self._child = Child(start, self.script, gate, teller, theirs)
             doing = "make the job's cgroup"
             self.enclosure: Enclosure = containment.enclose()
@@ -65,6 +70,7 @@ class Spawn:
     def _pipe(self) -> tuple[int, int]:
         ends = os.pipe()
         self._opened += ends
+        Spawn._highest = max(Spawn._highest, *ends)
         if max(ends) >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS:
             raise failures.refused("the launcher is out of descriptors. Raise its `ulimit -Hn`.")
         return ends
@@ -76,7 +82,7 @@ class Spawn:
             self.failure = failures.refused(f"can't start a process: {error.strerror}")
             return
         if not self.pid:
-            self._child.run(self.enclosure)
+            self._child.run(self.enclosure, Spawn._highest + _RESERVED_DESCRIPTORS)
 
     def open_gate(self) -> None:
         """`status`, `pipes` and `script` are now the caller's to close and remove."""

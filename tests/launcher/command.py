@@ -1,0 +1,59 @@
+"""Stands in for `mesh run` and the agents between it and a launcher."""
+
+import random
+import time
+
+from mesh.protocol.window import Receiver, Sender
+
+ROUTE = ("login", b"0123456789abcdef", 0)
+
+
+class Command:
+    def __init__(self, launcher, key, data=b"", loss=0):
+        self.launcher, self.key, self.unsent, self.loss = launcher, key, data, loss
+        self.input = Sender()
+        self.input_refused = False
+        self.receivers = {1: Receiver(), 2: Receiver()}
+        self.got = {1: b"", 2: b""}
+        self.end = None
+        self.random = random.Random(0)
+
+    def send(self, fd, frame):
+        if frame and self.random.random() >= self.loss:
+            self.launcher.send("stream", self.key, fd, *frame)
+
+    def step(self):
+        room = self.input.room
+        self.input.write(self.unsent[:room])
+        self.unsent = self.unsent[room:]
+        if not self.unsent:
+            self.input.close()
+        while frame := self.input.take(time.monotonic()):
+            self.send(0, frame)
+        self.launcher.sync()
+        heard, self.launcher.heard = self.launcher.heard, []
+        for kind, key, *rest in heard:
+            if key == self.key and kind == "ended":
+                self.end = rest[0]
+            elif key == self.key and kind == "stream" and self.random.random() >= self.loss:
+                self.hear(*rest)
+        if not heard:
+            time.sleep(0.002)
+
+    def hear(self, fd, kind, offset, data):
+        if fd == 0:
+            self.input.hear(kind, offset, time.monotonic())
+            self.input_refused |= kind == "end"
+            return
+        receiver = self.receivers[fd]
+        self.send(fd, receiver.hear(kind, offset, data))
+        if receiver.pending:
+            self.got[fd] += receiver.pending
+            self.send(fd, receiver.wrote(len(receiver.pending)))
+
+    def see_through(self):
+        """Returns the end, the output and the errors."""
+        while self.end is None:
+            self.step()
+        assert all(receiver.done for receiver in self.receivers.values())
+        return self.end, self.got[1], self.got[2]

@@ -1,0 +1,182 @@
+"""A real launcher, and a test's stand-in for its agent."""
+
+import itertools
+import json
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from mesh.folder import socket_address
+from mesh.protocol.launcher import SOCKET
+
+ROOT = Path(__file__).parents[2]
+DEADLINE = 30
+
+_jobs = itertools.count(1)
+
+
+def until(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return result
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Launcher:
+    def __init__(self, base, containment):
+        self.folder = base / "spool"
+        self.work = base / "work"
+        self.work.mkdir()
+        self.log = base / "launcher.log"
+        self.containment = containment
+        self.process = None
+        self.socket = None
+        self.heard = []
+
+    def boot(self, *, variables=(), python=sys.executable, root=ROOT, prefix=(), **popen):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*prefix, python, "-I", "-S", root / "agents/launcher/__main__.py", self.folder],
+                env={**os.environ, "MESH_CONTAINMENT": self.containment, **dict(variables)},
+                stderr=log,
+                start_new_session=True,
+                **popen,
+            )
+        return self.connect()
+
+    def dial(self):
+        def attempt():
+            assert self.process.poll() is None, self.log.read_text()
+            connection = socket.socket(socket.AF_UNIX)
+            try:
+                with socket_address(str(self.folder / SOCKET)) as address:
+                    connection.connect(address)
+            except (FileNotFoundError, ConnectionRefusedError):
+                connection.close()
+                return None
+            connection.settimeout(DEADLINE)
+            return connection
+
+        return until(attempt)
+
+    def connect(self):
+        """Returns how each attempt in the greeting ended, by key."""
+        self.disconnect()
+        self.socket = self.dial()
+        self.reader = self.socket.makefile("rb")
+        self.heard = []
+        kind, self.hello = self.receive()
+        assert kind == "hello"
+        return {key: end for key, _, end in self.hello["attempts"]}
+
+    def disconnect(self):
+        if self.socket:
+            self.reader.close()
+            self.socket.close()
+            self.socket = None
+
+    def crash(self):
+        self.process.kill()
+        self.process.wait()
+
+    def close(self):
+        """Leaves no job and no cgroup, even after a crash."""
+        if self.process and self.process.poll() and self.folder.exists():
+            self.boot()
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            for key, end in self.connect().items():
+                if end is None:
+                    self.send("stop", key, 0)
+            self.sync()
+            self.process.terminate()
+            assert self.process.wait(DEADLINE) == 0, self.log.read_text()
+        self.disconnect()
+
+    def events(self):
+        return [json.loads(line)["message"] for line in self.log.read_text().splitlines()]
+
+    def send(self, *message):
+        body = marshal.dumps(message, 4)
+        self.socket.sendall(len(body).to_bytes(4) + body)
+
+    def receive(self):
+        head = self.reader.read(4)
+        assert head, f"the launcher hung up: {self.log.read_text()}"
+        return marshal.loads(self.reader.read(int.from_bytes(head)))
+
+    def expect(self, *start):
+        """The first message that begins so. Others are kept in `heard`."""
+        for message in self.heard:
+            if message[: len(start)] == start:
+                self.heard.remove(message)
+                return message
+        while (message := self.receive())[: len(start)] != start:
+            self.heard.append(message)
+        return message
+
+    def sync(self):
+        self.send("ping")
+        self.expect("pong")
+
+    def start(self, *argv, key=None, **fields):
+        key = key or ("n1", next(_jobs), 1)
+        start = {
+            "user": "someone",
+            "uid": os.getuid(),
+            "gid": os.getgid(),
+            "argv": tuple(map(os.fsencode, argv)),
+            "script": None,
+            "cwd": bytes(self.work),
+            "environment": b"PATH=/usr/bin:/bin\0",
+            "variables": (b"MESH_JOB_ID=%d" % key[1],),
+            "input": b"",
+            "output": b"" if fields.get("route") else bytes(self.work / f"{key[1]}.out"),
+            "error": b"",
+            "truncate": False,
+            "umask": 0o022,
+            "rlimits": (),
+            "time_limit": 0,
+            "kill_wait": 600.0,
+            "cpus": 1,
+            "mem": 0,
+            "route": None,
+        }
+        paths = {name: bytes(value) for name, value in fields.items() if isinstance(value, Path)}
+        self.send("start", key, start | fields | paths)
+        return key
+
+    def shell(self, command, **fields):
+        return self.start("sh", "-c", command, **fields)
+
+    def end(self, key):
+        return self.expect("ended", key)[2]
+
+    def run(self, *argv, **fields):
+        """Returns the end and the output."""
+        key = self.start(*argv, **fields)
+        return self.end(key), self.output(key)
+
+    def output(self, key):
+        path = self.work / f"{key[1]}.out"
+        return path.read_bytes() if path.exists() else b""
+
+    def pids(self, key, count):
+        """Waits for the job to print so many lines, each a pid."""
+        until(lambda: self.output(key).count(b"\n") >= count)
+        return [int(line) for line in self.output(key).splitlines()[:count]]

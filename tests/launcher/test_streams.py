@@ -1,0 +1,91 @@
+"""The launcher's end of an attached job's streams."""
+
+import os
+import random
+import resource
+
+import psutil
+import pytest
+
+from mesh.protocol.window import CREDIT
+from tests.launcher.command import ROUTE, Command
+from tests.launcher.harness import alive, until
+from tests.support.needs import need
+
+
+def test_an_attempt_announces_itself_until_it_is_answered(launcher):
+    key = launcher.start("sleep", "600", route=ROUTE)
+    for _ in range(2):
+        assert launcher.expect("stream") == ("stream", key, 1, "data", 0, b"")
+    launcher.connect()
+    assert launcher.hello["attempts"] == [(key, ROUTE, None)]
+
+
+@pytest.mark.parametrize("loss", [0, 0.1])
+def test_input_and_output_pass_unchanged_whatever_is_lost(launcher, loss):
+    data = random.Random(1).randbytes(3 * CREDIT)
+    key = launcher.shell("cat; echo done >&2", route=ROUTE)
+    end, output, errors = Command(launcher, key, data, loss=loss).see_through()
+    assert (end["code"], errors) == ("success", b"done\n")
+    assert output == data
+
+
+def test_a_path_takes_the_place_of_its_stream(launcher):
+    both = "echo out; echo err >&2"
+    path = launcher.work / "file"
+    key = launcher.shell(both, route=ROUTE, output=path)
+    assert Command(launcher, key).see_through()[1:] == (b"", b"")
+    key = launcher.shell(both, route=ROUTE, error=path)
+    assert Command(launcher, key).see_through()[1:] == (b"out\n", b"")
+    key = launcher.start("cat", route=ROUTE, input=path)
+    assert Command(launcher, key).see_through()[1:] == (b"out\nerr\nerr\n", b"")
+
+
+def test_a_task_that_closes_its_input_runs_on(launcher):
+    key = launcher.shell("exec <&-; until [ -e go ]; do sleep 0.01; done; echo on", route=ROUTE)
+    command = Command(launcher, key, bytes(3 * CREDIT))
+    while not command.input.done:
+        command.step()
+    assert command.input_refused
+    (launcher.work / "go").touch()
+    assert command.see_through()[1] == b"on\n"
+
+
+def test_the_end_waits_for_the_output_and_a_late_stop_does_not_change_it(launcher):
+    delivered, abandoned = (launcher.shell("echo hi; exit 3", route=ROUTE) for _ in range(2))
+    for key in (delivered, abandoned):
+        for _ in range(3):  # the end, and probes
+            launcher.expect("stream", key, 1, "end")
+    assert not [message for message in launcher.heard if message[0] == "ended"]
+    assert Command(launcher, delivered).see_through()[1] == b"hi\n"
+    launcher.send("stop", abandoned, 0)
+    assert launcher.end(abandoned)["code"] == "exit_code"
+
+
+def test_a_frozen_agent_costs_bounded_memory_and_loses_nothing(launcher):
+    size = 8 * CREDIT
+    writer = f"echo $$ >&2; exec head -c {size} /dev/zero"
+    key = launcher.shell(writer, route=ROUTE, error=launcher.work / "pid")
+    process = psutil.Process(launcher.process.pid)
+    before = process.memory_info().rss
+    launcher.socket.sendall(b"\0\0\0\x08)\x01z\x04ping" * 100_000)
+    limited = launcher.shell("echo $$; exec sleep 600")
+    [pid] = launcher.pids(limited, 1)
+    launcher.send("stop", limited, 0)
+    until(lambda: not alive(pid))
+    assert alive(int((launcher.work / "pid").read_text()))
+    assert process.memory_info().rss - before < 6 * CREDIT
+    launcher.connect()
+    assert Command(launcher, key).see_through()[1] == bytes(size)
+
+
+def test_it_works_with_descriptors_above_1023(unstarted):
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    need(hard >= 2048, "needs a hard limit of 2,048 descriptors")
+    unstarted.boot(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard)))
+    for _ in range(350):
+        unstarted.start("cat", route=ROUTE)
+    key = unstarted.shell("ulimit -n; cat", route=ROUTE)
+    unstarted.expect("started", key)
+    assert max(map(int, os.listdir(f"/proc/{unstarted.process.pid}/fd"))) > 1023
+    assert Command(unstarted, key, b"hi").see_through()[1] == b"1024\nhi"
