@@ -8,33 +8,16 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
-
-import psutil
 
 from mesh.folder import socket_address
 from mesh.protocol.launcher import SOCKET
+from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 DEADLINE = 30
 
 _jobs = itertools.count(1)
-
-
-def until(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
-    return result
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 class Launcher:

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.launcher.harness import until
+from tests.support.waiting import until
 
 
 def test_a_job_is_started_and_ends_with_its_exit_code(either):

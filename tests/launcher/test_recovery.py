@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from agents.launcher import cgroups, journal
-from tests.launcher.harness import DEADLINE, ROOT, Launcher, alive, until
+from tests.launcher.harness import DEADLINE, ROOT, Launcher
+from tests.support.waiting import alive, until
 
 FAMILY = """
 echo $$

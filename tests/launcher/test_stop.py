@@ -7,8 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.launcher.harness import ROOT, alive, until
+from tests.launcher.harness import ROOT
 from tests.support.needs import need
+from tests.support.waiting import alive, until
 
 # Each prints its pid once it is in place.
 ESCAPES = """

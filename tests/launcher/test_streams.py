@@ -9,8 +9,8 @@ import pytest
 
 from mesh.protocol.window import CREDIT
 from tests.launcher.command import ROUTE, Command
-from tests.launcher.harness import alive, until
 from tests.support.needs import need
+from tests.support.waiting import alive, until
 
 
 def test_an_attempt_announces_itself_until_it_is_answered(launcher):

@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 from tests.launcher.command import ROUTE, Command
-from tests.launcher.harness import ROOT, alive
+from tests.launcher.harness import ROOT
 from tests.support.needs import need
+from tests.support.waiting import alive
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 
