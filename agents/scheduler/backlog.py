@@ -12,15 +12,23 @@ from mesh.model.queues import Reservation
 from mesh.model.resources import Kind
 from mesh.protocol.messages import Waiting
 
-# Only so many of a party's jobs age at a time, so that a flood can't take over the queue.
+# After this long a job is aged, and goes before the others whatever their fair share.
+AGED_AFTER = 12 * 3600.0
+# Only a party's oldest few jobs age, and each must first have been among them for a while. So a
+# flood gets a few starts an hour by age, and can't turn the queue into first come, first served.
 AGEING_JOBS = 8
+AGEING_TURN = 3600.0
 
 
 class Entry(Struct, order=True, gc=False):
     queued_at: float
     id: int
     job: Waiting
-    ages_from: float = inf
+    aged_at: float = inf
+    yields_until: float = inf  # set when it first lets short jobs go before it
+
+    def promote(self, now: float) -> None:
+        self.aged_at = max(self.queued_at + AGED_AFTER, now + AGEING_TURN)
 
 
 @dataclass(eq=False, slots=True)
@@ -75,7 +83,6 @@ class Backlog:
         return self.lines[job.kind, job.nice, job.boost]
 
     def put(self, job: Waiting, now: float) -> None:
-        old = self.entries.get(job.job)
         self.remove(job.job, now)
         if job.count < 1:
             return
@@ -93,11 +100,9 @@ class Backlog:
         at = bisect_left(party.entries, entry)
         party.entries.insert(at, entry)
         if at < AGEING_JOBS:
-            entry.ages_from = max(job.queued_at, old.ages_from if old else -inf)
+            entry.aged_at = job.queued_at + AGED_AFTER
             if len(party.entries) > AGEING_JOBS:
-                party.entries[AGEING_JOBS].ages_from = inf
-            if entry.ages_from == inf:
-                entry.ages_from = now
+                party.entries[AGEING_JOBS].aged_at = inf
         line.tasks += job.count
         party.tasks += job.count
 
@@ -112,7 +117,7 @@ class Backlog:
         at = bisect_left(party.entries, entry)
         del party.entries[at]
         if at < AGEING_JOBS <= len(party.entries):
-            party.entries[AGEING_JOBS - 1].ages_from = now
+            party.entries[AGEING_JOBS - 1].promote(now)
         if line.entries[0] is not entry:
             del line.entries[bisect_left(line.entries, entry)]
             return

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agents.scheduler.backfill import LEAST_LOAN
 from agents.scheduler.backlog import Entry, Line
-from agents.scheduler.plan import Plan, planned
+from agents.scheduler.plan import LONGEST_YIELD, Plan, planned
 from agents.scheduler.state import State, end_of
 from mesh.model import limits
 from mesh.model.fit import describe, hosts, lack, refusal
@@ -161,6 +161,8 @@ class _Why:
                 first = "It would be first in line" if self.dry else "It is first in line"
                 if claim.work_out().time < inf:
                     start_by = self._gone(claim.time)
+                    if plan.order.aged(self.entry):
+                        start_by = self._gone(max(claim.time, self._yields_until(claim.time)))
                     return [f"{first}, and should start by {self._time(start_by)}."], start_by
                 return [
                     f"{first}, and starts at the latest when {_jobs(claim.blockers)} end"
@@ -179,6 +181,10 @@ class _Why:
                 mend = f" With --time {minutes}m or less, this job could start before it."
                 lines.append(f"Job {label} {when}.{mend * (minutes > 0)}")
         return lines, inf
+
+    def _yields_until(self, ready_at: float) -> float:
+        longest = min(self.kind.time_limit or inf, LONGEST_YIELD)
+        return min(self.entry.yields_until, ready_at + longest)
 
     def _ahead(self) -> str:
         """Counts the jobs that want the same nodes, come first, and that no rule holds."""

@@ -8,8 +8,8 @@ from math import inf
 from agents.scheduler.backlog import AGEING_JOBS, Entry, Line, Party
 from agents.scheduler.state import State
 
-# After this long a job goes before all that have waited less, whatever their fair share.
-AGED_AFTER = 12 * 3600.0
+# An aged job that has waited this long is backfilled before shorter ones, which else starve it.
+OVERDUE_AFTER = 48 * 3600.0
 
 Key = tuple[float, ...]  # starts with the queue's priority and the boost, and ends with the id
 
@@ -37,15 +37,19 @@ class Order:
         self._fronts[line] = next(self._rests[line], None)
 
     def aged(self, entry: Entry) -> bool:
-        return self.fair and entry.ages_from + AGED_AFTER <= self.now
+        return self.fair and entry.aged_at <= self.now
+
+    def rank(self, line: Line) -> tuple[int, int, int]:
+        """What users and operators set. A lower rank goes first."""
+        return self._priorities.get(line.party.queue, 0), -line.boost, line.nice
 
     def key(self, line: Line, entry: Entry) -> Key:
         party = line.party
         priority = self._priorities.get(party.queue, 0)
         if not self.fair:
             return priority, -line.boost, 1, line.nice, entry.queued_at, entry.id
-        if entry.ages_from + AGED_AFTER <= self.now:
-            return priority, -line.boost, 0, entry.ages_from, entry.queued_at, entry.id
+        if entry.aged_at <= self.now:
+            return priority, -line.boost, 0, entry.queued_at, entry.id
         if (excess := self._excess.get(party)) is None:
             excess = self.state.ledger.excess(party.user, party.account, self.now)
             self._excess[party] = excess
@@ -74,6 +78,8 @@ class Order:
     def for_backfill(self, lines: list[Line], held: Callable[[Party], object]) -> Iterator[Line]:
         def shortest(line: Line, entry: Entry) -> Key:
             key = self.key(line, entry)
+            if self.aged(entry) and entry.queued_at + OVERDUE_AFTER < self.now:
+                return *key[:2], -1, *key[2:]
             return *key[:2], line.nice, line.kind.time_limit or inf, *key[2:]
 
         return self._merge(lines, shortest if self.fair else self.key, held, lambda _: None)
@@ -82,7 +88,7 @@ class Order:
         for party in parties:
             for entry in party.entries[:AGEING_JOBS]:
                 if not self.aged(entry):
-                    self.next_ageing = min(self.next_ageing, entry.ages_from + AGED_AFTER)
+                    self.next_ageing = min(self.next_ageing, entry.aged_at)
                     break
                 yield self.state.backlog.line_of(entry.job)
 
@@ -94,29 +100,29 @@ class Order:
         follow: Callable[[Line], Line | None],
     ) -> Iterator[Line]:
         heap = [(key(line, entry), line) for line in lines if (entry := self.front(line))]
-        lone = sorted(item for item in heap if item[1].party.tasks == 1) if self.fair else []
+        # A user's only job never waits behind an array's tasks, even those of a lighter user.
+        lone = {line: at for at, line in heap if line.party.tasks == 1} if self.fair else {}
         heapify(heap)
-        offered: set[Line] = set()
+        passed: set[Line] = set()
         while heap:
-            first, line = heappop(heap)
-            entry = self.front(line)
-            if entry is None or held(line.party):
+            at, line = heappop(heap)
+            if held(line.party):
                 continue
-            if lone and entry.job.count > 1 and not self.aged(entry):
-                # A user's only job never waits for a second task of an array, even a light user's.
-                passing = [o for k, o in lone if k[:2] == first[:2] and o.nice <= line.nice]
-                lone = [item for item in lone if item[1] not in passing] if passing else lone
-                for other in passing:
-                    if other not in offered and not held(other.party):
-                        offered.add(other)
+            entry = self.front(line)
+            if lone and entry and entry.job.count > 1 and not self.aged(entry):
+                peers = [other for other in lone if self.rank(other) <= self.rank(line)]
+                for other in sorted(peers, key=lone.pop):
+                    passed.add(other)
+                    if self.front(other) and not held(other.party):
                         yield other
-                if passing and held(line.party):
+                if peers:
+                    heappush(heap, (at, line))
                     continue
-            if line.party.tasks > 1 or line not in offered:
-                offered.add(line)
+            if entry and line not in passed:
+                lone.pop(line, None)
                 yield line
-            if (after := self.front(line)) and after is not entry:
-                heappush(heap, (key(line, after), line))
+                if (after := self.front(line)) and after is not entry:
+                    heappush(heap, (key(line, after), line))
             if following := follow(line):
                 heappush(heap, (key(following, following.entries[0]), following))
 

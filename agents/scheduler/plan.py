@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import inf
 
 from agents.scheduler.backfill import Claim
-from agents.scheduler.backlog import Line, Shape
+from agents.scheduler.backlog import Entry, Line, Shape
 from agents.scheduler.order import Order
 from agents.scheduler.rules import Reason, Rules
 from agents.scheduler.state import State
@@ -18,6 +18,8 @@ MOST_PLACEMENTS = 1000
 MOST_SLOTS = 20_000
 # Parts of the cluster that share no jobs, such as two queues' nodes, each get a claim.
 MOST_CLAIMS = 16
+# How long, in all, an aged job lets shorter ones use the room that was gathered for it.
+LONGEST_YIELD = 3600.0
 
 
 @contextmanager
@@ -66,15 +68,41 @@ class Plan:
             demand, among = rules.usable(line.shape)
             if self.claims and not nodes.possible(demand, among & unclaimed):
                 continue
-            if self._start(line):
-                if self.full:
-                    return False
-            elif claim := self._claim(line, among & unclaimed):
+            if (entry := self.order.front(line)) and self.order.aged(entry):
+                self._yield_to_short_jobs(line, entry)
+            started = not self.full and self._start(line)
+            if self.full:
+                return False
+            if not started and (claim := self._claim(line, among & unclaimed)):
                 self.claims.append(claim)
                 unclaimed &= ~claim.among
                 if len(self.claims) == MOST_CLAIMS or not self._wanted(unclaimed):
                     break
         return bool(self.claims)
+
+    def _yield_to_short_jobs(self, line: Line, entry: Entry) -> None:
+        """Room for a wide job is slow to gather, so short jobs that need it too go first.
+
+        Each would otherwise wait for all of this job's run, and then for a gathering of its own.
+        """
+        time_limit = line.kind.time_limit or inf
+        until = min(entry.yields_until, self.now + min(time_limit, LONGEST_YIELD))
+        if until <= self.now or not (slots := self._place(line.shape)):
+            return
+        short = [
+            shape
+            for shape in self.state.backlog.shapes.values()
+            if 0 < shape.kind.time_limit < time_limit
+            and self.now + shape.kind.time_limit <= until
+            and self._place(shape)
+        ]
+        self.state.nodes.take(slots)
+        displaced = [shape for shape in short if not self._place(shape)]
+        self.state.nodes.give(slots)
+        rank, before = self.order.rank, len(self.placements)
+        self._fill([o for shape in displaced for o in shape.lines if rank(o) <= rank(line)])
+        if len(self.placements) > before:
+            entry.yields_until = until
 
     def _claim(self, line: Line, among: int) -> Claim | None:
         demand, _ = self.rules.usable(line.shape)
@@ -107,10 +135,11 @@ class Plan:
             if shape.cpus <= nodes.free_cpus and shape not in self._blocked and self._place(shape)
             for line in shape.lines
         ]
-        if not hopeful:
-            return
-        shapes = {line.shape for line in hopeful}
-        for line in self.order.for_backfill(hopeful, self.rules.for_party):
+        self._fill(hopeful)
+
+    def _fill(self, lines: list[Line]) -> None:
+        nodes, shapes = self.state.nodes, {line.shape for line in lines}
+        for line in self.order.for_backfill(lines, self.rules.for_party) if lines else ():
             if line.shape in shapes and not self._start(line):
                 shapes = {s for s in shapes if s is not line.shape and s.cpus <= nodes.free_cpus}
             if self.full or not shapes:
