@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     status, shown = 0, False
     for job in _tasks(client, whole, args.follow) if several else [whole["id"]]:
         try:
-            shown |= reader.follow(job) if args.follow else reader.show(job)
+            shown |= reader.follow(job) if args.follow else reader.show(job, several)
         except _NoOutputError as error:
             output.complain("logs", str(error))
             status = 1
@@ -99,9 +99,11 @@ class _Reader:
             {"id": job, "path": path, "text": text} for (job, path), text in self._texts.items()
         ]
 
-    def show(self, job: str) -> bool:
+    def show(self, job: str, one_of_many: bool) -> bool:
         """False if it has never started."""
-        return self._copy(self._client.call("show", {"id": job}), patient=False)
+        detail = self._client.call("show", {"id": job})
+        # In a busy array, some task is always about to open its file.
+        return self._copy(detail, patient=one_of_many and detail["state"] not in ENDED)
 
     def follow(self, job: str) -> bool:
         wait = {"ids": [job], "linger": min(_LOOK_SECONDS, self._client.timeout / 2)}

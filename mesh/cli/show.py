@@ -47,10 +47,11 @@ def _standing(job: JobDetail) -> Iterator[tuple[str, str]]:
     yield "Job", job["id"]
     yield "Name", job["name"]
     yield "State", job["state"]
-    yield "Reason", job["reason"]
+    counts = output.counts(job["counts"])
+    yield "Reason", "" if job["reason"] == counts else job["reason"]
     yield "Stuck", f"yes; see `mesh why {job['id']}`" if job["stuck"] else ""
     if job["array"] is not None and job["index"] is None:
-        yield "Tasks", output.counts(job["counts"])
+        yield "Tasks", counts
         yield "Throttle", f"{job['throttle']} at once" if job["throttle"] else ""
     yield "Exit code", "" if job["exit_code"] is None else str(job["exit_code"])
     yield "Nodes", compress(job["nodes"])

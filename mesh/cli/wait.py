@@ -90,5 +90,7 @@ def _failure(client: Client, ids: list[str], counts: dict[str, int]) -> str:
     job = next(pages.listed(client, ids, {"states": list(bad), "ended": True}), None)
     if job is None:  # it has been rerun since
         return f"{summary}."
-    ending = f"job {job['id']} {_ENDINGS[job['state']]}: {job['reason'].rstrip('.')}."
+    how, reason = _ENDINGS[job["state"]], job["reason"].rstrip(".")
+    how = f"was {reason}" if reason.startswith("cancelled") else f"{how}: {reason}"
+    ending = f"job {job['id']} {how}."
     return ending if total == 1 else f"{summary}; {ending}"

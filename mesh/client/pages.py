@@ -104,7 +104,7 @@ def history(client: Client, job: str) -> list[EventView]:
     while page["next"] is not None:
         page = client.call("history", {"id": job, "after": page["next"]})
         events += page["events"]
-    return sorted(events, key=lambda event: event["at"])
+    return events
 
 
 def progress(client: Client, ids: list[str], until: float = float("inf")) -> Iterator[Progress]:

@@ -54,6 +54,8 @@ def cleaned(data: bytes, name: str) -> bytes:
     data = data.removeprefix(_UTF8_MARK)
     if not data.strip():
         raise InvalidError(f"the script {name} is empty. Put a command in it.")
+    if data.lstrip().startswith(b"#!"):
+        data = data.lstrip()  # or the wrong shell would run it, and say nothing
     if b"\r" not in data:
         return data
     if b"\n" not in data:

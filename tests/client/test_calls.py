@@ -15,6 +15,7 @@ from mesh.client import calls
 from mesh.client.connection import Connection
 from mesh.protocol.requests import VERBS
 from tests.client.scripted_agent import GARBAGE, HANG_UP, SILENCE, Refusal, ScriptedAgent, in_turn
+from tests.support.needs import need
 
 FOR_EVER = 3600  # far past the test's own time-out
 
@@ -127,8 +128,7 @@ def test_signals_neither_end_a_wait_nor_prolong_it(tmp_path):
 
 def test_descriptors_above_1023_and_a_long_folder(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if limits[1] < 2048:
-        pytest.skip("the hard limit on descriptors is under 2048")
+    need(limits[1] >= 2048, "the hard limit on descriptors is under 2048")
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(2048, limits[0]), limits[1]))
     taken = [os.open(os.devnull, os.O_RDONLY) for _ in range(1024)]
     folder = tmp_path / ("long" * 40)

@@ -18,6 +18,7 @@ PAYLOAD = b"PK\x03\x04\r\n\xff" + gzip.compress(b"data") + b"\r\n\0\r\n\r"
     [
         CLEAN,
         MARK + CLEAN,
+        b"\n  " + CLEAN,
         CLEAN.replace(b"\n", b"\r\n"),
         MARK + CLEAN.replace(b"\n", b"\r\n"),
         CLEAN.replace(b"\n", b"\r\r\n"),
