@@ -1,8 +1,9 @@
 """A second opinion on a pass: the jobs that it left waiting although they fit."""
 
 from agents.scheduler.plan import Plan
-from mesh.model.match import Room, match
+from mesh.model.match import match
 from mesh.model.resources import Kind
+from mesh.model.rooms import Room
 
 _POLICIES = {"limit", "queue_stopped", "reservation", "scheduling"}
 

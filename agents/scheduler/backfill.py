@@ -14,8 +14,9 @@ from math import inf
 from agents.scheduler.backlog import Entry
 from agents.scheduler.nodes import Demand
 from agents.scheduler.state import State
-from mesh.model.match import Room, capacity, match, suits
+from mesh.model.match import match
 from mesh.model.resources import Allocation, Slot
+from mesh.model.rooms import Room, capacity, suits
 from mesh.protocol.messages import Running
 
 # While a claim's time is unknown, a job may borrow its room for this long, or for as long as the
@@ -102,7 +103,7 @@ class Claim:
     def _ends(self) -> Iterator[tuple[float, float, int]]:
         ends = self.state.ends
         endless = bisect_left(ends, (inf,))
-        newer = bisect_left(ends, (inf, self.entry.queued_at))
+        newer = bisect_left(ends, (inf, self.entry.queued_at, inf))
         # A job that has already run long is the likeliest to run on.
         older = (ends[at] for at in range(newer - 1, endless - 1, -1))
         return chain(islice(ends, endless), older, islice(ends, newer, None))

@@ -15,8 +15,9 @@ from agents.scheduler.state import State, end_of
 from mesh.model import limits
 from mesh.model.fit import describe, hosts, lack, refusal
 from mesh.model.hostlist import compress
-from mesh.model.match import Room, shares, suits
+from mesh.model.match import shares
 from mesh.model.queues import Reservation
+from mesh.model.rooms import Room, suits
 from mesh.model.text import counted, printable
 from mesh.protocol.messages import Running, Waiting
 from mesh.protocol.views import WhyView

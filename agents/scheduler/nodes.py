@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from mesh.model.assignment import bits
 from mesh.model.hostlist import natural
-from mesh.model.match import Room, bits, match, shares, suits
+from mesh.model.match import match, shares
 from mesh.model.nodes import Health, Node
 from mesh.model.queues import Queue
 from mesh.model.resources import Allocation, Group, Request
+from mesh.model.rooms import Room, suits
 from mesh.protocol.messages import Running
 
 _CACHED = 10_000

@@ -10,8 +10,9 @@ from agents.scheduler.order import Order
 from agents.scheduler.rules import Reason, Rules
 from agents.scheduler.state import State
 from mesh.model.fit import describe
-from mesh.model.match import Room, match
+from mesh.model.match import match
 from mesh.model.resources import Allocation
+from mesh.model.rooms import Room
 from mesh.protocol.messages import Placement, Running
 
 MOST_PLACEMENTS = 1000

@@ -53,8 +53,6 @@ class State:
             self.nodes.update(change.node, change.health)
         elif isinstance(change, NodeGone):
             self.nodes.remove(change.name)
-        elif isinstance(change, NodeGone):
-            self.nodes.remove(change.name)
         else:
             self.policies = change
             self.queues = {queue.name: queue for queue in change.queues}

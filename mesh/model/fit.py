@@ -1,11 +1,14 @@
 """Whether nodes can meet a request, whether slots do, and a request in words."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 
+from mesh.model.assignment import Sieve
 from mesh.model.hostlist import compress, natural
-from mesh.model.match import Room, capacity, has_features, match, shares, suits
+from mesh.model.match import match, shares
 from mesh.model.nodes import Node
 from mesh.model.resources import Allocation, Group, Loose, Request, Slot
+from mesh.model.rooms import Room, capacity, has_features
 from mesh.model.text import counted, printable, quoted, suggestion
 from mesh.model.units import format_size
 
@@ -152,8 +155,11 @@ def refusal(request: Request, nodes: Sequence[Node]) -> str:
         return refusal(anywhere, nodes) or (
             f"too few nodes are left for it without {hosts(excluded)}. Shorten --exclude."
         )
-    for share, count in shares(request).items():
-        suitable = [room.node.name for room in rooms if suits(room, share)]
+    wanted = shares(request)
+    sieve = Sieve(list(wanted))
+    suited = [(room.node.name, sieve.suited(room)) for room in rooms]
+    for at, (share, count) in enumerate(wanted.items()):
+        suitable = list(islice((name for name, groups in suited if groups >> at & 1), count))
         if not suitable:
             return _no_node(share, rooms, spread=not request.loose and count < len(rooms))
         if len(suitable) < count:

@@ -1,69 +1,10 @@
 """The search for nodes. It is complete: if any choice of rooms meets a request, it finds one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from msgspec import Struct
-
-from mesh.model.nodes import Node
+from mesh.model.assignment import assign
 from mesh.model.resources import Allocation, Group, Loose, Request, Slot
-
-
-class Room(Struct, frozen=True, gc=False):
-    """What is free on a node."""
-
-    node: Node
-    cpus: int
-    mem: int
-    gpus: tuple[int, ...]  # indexes, in the order to hand them out
-    jobs: int = 0
-
-    @classmethod
-    def idle(cls, node: Node) -> "Room":
-        return cls(node, node.cpus, node.mem, tuple(range(len(node.gpus))))
-
-    def less(self, slot: Slot) -> "Room":
-        gpus = tuple(at for at in self.gpus if at not in slot.gpus) if slot.gpus else self.gpus
-        return Room(self.node, self.cpus - slot.cpus, self.mem - slot.mem, gpus, self.jobs + 1)
-
-    def plus(self, slot: Slot) -> "Room":
-        gpus = self.gpus
-        if slot.gpus:  # The node may have come back with fewer.
-            gpus = tuple(at for at in slot.gpus if at < len(self.node.gpus)) + gpus
-        return Room(self.node, self.cpus + slot.cpus, self.mem + slot.mem, gpus, self.jobs - 1)
-
-    def gpus_of(self, gpu_type: str) -> tuple[int, ...]:
-        if not gpu_type:
-            return self.gpus
-        return tuple(at for at in self.gpus if self.node.gpus[at] == gpu_type)
-
-
-def has_features(node: Node, group: Group) -> bool:
-    return not group.features or any(
-        all(feature in node.features for feature in choice) for choice in group.features
-    )
-
-
-def suits(room: Room, group: Group) -> bool:
-    return (
-        room.cpus >= group.cpus
-        and (not group.mem or room.mem >= group.mem)
-        and (not group.gpus or len(room.gpus_of(group.gpu_type)) >= group.gpus)
-        and (not group.features or has_features(room.node, group))
-    )
-
-
-def capacity(room: Room, base: Group, loose: Loose) -> int:
-    """How many loose tasks the room takes, after the cost of using the node at all."""
-    if not suits(room, base):
-        return 0
-    most = loose.tasks
-    if loose.cpus:
-        most = min(most, (room.cpus - base.cpus) // loose.cpus)
-    if loose.mem:
-        most = min(most, (room.mem - base.mem) // loose.mem)
-    if loose.gpus:
-        most = min(most, (len(room.gpus_of(base.gpu_type)) - base.gpus) // loose.gpus)
-    return max(most, 0)
+from mesh.model.rooms import Room, capacity, suits
 
 
 def shares(request: Request) -> dict[Group, int]:
@@ -170,84 +111,13 @@ def _match_groups(
             return None
         share = _share(group, None)
         wanted[share] = wanted.get(share, 0) + group.count - len(chosen)
-    matching = _Matching(wanted)
-    offered = iter(rooms)
-    while matching.open:
-        if (room := next(offered, None)) is None:
-            return None
-        matching.offer(room)
-    given = dict(zip(wanted, matching.rooms(), strict=True))
+    found = assign(wanted, rooms)
+    if found is None:
+        return None
+    given = dict(zip(wanted, map(iter, found), strict=True))
     slots = []
     for group, chosen in zip(request.groups, named, strict=True):
         rest = given[_share(group, None)]
         chosen.extend(next(rest) for _ in range(group.count - len(chosen)))
         slots += [_slot(request, room, group, group.tasks) for room in chosen]
     return tuple(slots)
-
-
-class _Matching:
-    """Bipartite matching of rooms to groups by augmenting paths. Sets of groups are bits.
-
-    A room once taken may move between groups but is never given back, so the result uses the
-    earliest rooms that any matching could.
-    """
-
-    def __init__(self, wanted: dict[Group, int]) -> None:
-        self.groups = list(wanted)
-        self.missing = list(wanted.values())
-        self.open = sum(1 << at for at, missing in enumerate(self.missing) if missing)
-        self.closed = 0  # full groups from which no path leads to an open one
-        # For each group, its rooms by the set of groups that they suit.
-        self.taken: list[dict[int, list[tuple[int, Room]]]] = [{} for _ in wanted]
-        self.suited: dict[tuple[object, ...], int] = {}
-        self.count = 0
-
-    def offer(self, room: Room) -> None:
-        like = (room.cpus, room.mem, room.gpus, room.node.gpus, room.node.features)
-        if (suited := self.suited.get(like)) is None:
-            suited = sum(1 << at for at, group in enumerate(self.groups) if suits(room, group))
-            self.suited[like] = suited
-        at = self._vacate(suited)
-        if at is not None:
-            self.count += 1
-            self.taken[at].setdefault(suited, []).append((self.count, room))
-
-    def _vacate(self, suited: int) -> int | None:
-        """Make a place in one of these groups, moving rooms along to an open group if need be."""
-        seen = self.closed
-        came_from: dict[int, tuple[int, int]] = {}
-        frontier = [(-1, suited)]
-        for source, reach in frontier:
-            if reach & self.open:
-                at = next(bits(reach & self.open))
-                came_from[at] = source, reach
-                break
-            for full in bits(reach & ~seen):
-                came_from[full] = source, reach
-                frontier += [(full, onward) for onward in self.taken[full]]
-            seen |= reach
-        else:
-            self.closed = seen
-            return None
-        self.missing[at] -= 1
-        if not self.missing[at]:
-            self.open ^= 1 << at
-        while came_from[at][0] >= 0:
-            source, reach = came_from[at]
-            self.taken[at].setdefault(reach, []).append(self.taken[source][reach].pop())
-            if not self.taken[source][reach]:
-                del self.taken[source][reach]
-            at = source
-        return at
-
-    def rooms(self) -> Iterator[Iterator[Room]]:
-        for taken in self.taken:
-            yield iter([room for _, room in sorted(p for like in taken.values() for p in like)])
-
-
-def bits(mask: int) -> Iterator[int]:
-    """The places of the set bits, lowest first."""
-    while mask:
-        low = mask & -mask
-        yield low.bit_length() - 1
-        mask ^= low

@@ -1,0 +1,138 @@
+"""How long the scheduler takes from one job's end to the next start, with a deep queue.
+
+It drives the real core through its messages, encoded and decoded, with no sockets or store.
+"""
+
+import argparse
+import random
+import statistics
+from time import perf_counter
+
+from msgspec import msgpack
+
+from agents.scheduler.core import Scheduler
+from mesh.model.nodes import Node
+from mesh.model.queues import Queue
+from mesh.model.resources import Group, Kind, Loose, Request
+from mesh.protocol.messages import (
+    Change,
+    Feed,
+    Gone,
+    NodeIs,
+    Peer,
+    Policies,
+    Propose,
+    Running,
+    Waiting,
+)
+
+GIB = 1 << 30
+SHAPES = 100
+USERS = 100
+TARGET_MS = 50
+
+
+def _node(number: int) -> Node:
+    gpus = ("a100",) * 4 if number % 10 == 0 else ()
+    features = ("fast",) if number % 3 == 0 else ()
+    return Node(f"n{number}", 32, 128 * GIB - number * 4096, gpus, features)
+
+
+def _shape(number: int, nodes: int, draw: random.Random) -> tuple[Request, int]:
+    """A mix of every kind of request. No two are alike, and a fifth have no time limit."""
+    cpus, mem = draw.choice((1, 2, 4, 8, 16)), draw.choice((1, 4, 16, 64)) * GIB + number
+    request = (
+        Request((Group(cpus=cpus, mem=mem),)),
+        Request((Group(cpus=cpus, mem=mem, features=(("fast",),)),)),
+        Request((Group(cpus=cpus, mem=mem, gpus=draw.randint(1, 4)),)),
+        Request((Group(draw.randint(2, max(2, nodes // 30)), cpus=2 * cpus, mem=mem),)),
+        Request((Group(mem=mem),), exclusive=True),
+        Request((Group(cpus=cpus, mem=mem, gpus=1), Group(2, cpus=cpus, features=(("fast",),)))),
+        Request((Group(cpus=0, mem=number),), Loose(8 * cpus, mem=GIB)),
+    )[number % 7]
+    return request, draw.choice((0, 600, 3600, 14400, 86400))
+
+
+class _Cluster:
+    """Stands in for the controller, and times only the scheduler's side."""
+
+    def __init__(self) -> None:
+        self.scheduler = Scheduler(1)
+        self.now = 0.0
+        self.feeds = self.answered = 0
+        self.waiting: dict[int, Waiting] = {}
+        self.running: list[int] = []
+        self.scheduler.turn(self.now)
+
+    def tell(self, changes: list[Change]) -> tuple[float, int]:
+        """Milliseconds until the first answer to these changes, and how many jobs it starts."""
+        first: tuple[float, int] | None = None
+        while True:
+            wire = msgpack.encode(Feed(1, 1, self.feeds, self.now, self.answered, True, changes))
+            self.feeds += 1
+            began = perf_counter()
+            feed = msgpack.decode(wire, type=Feed)
+            self.scheduler.receive(Peer("controller", "controller"), feed, self.now)
+            sent = [message for _, message in self.scheduler.turn(self.now)]
+            msgpack.encode(sent)
+            took = (perf_counter() - began) * 1000
+            new = [m for m in sent if isinstance(m, Propose) and m.number > self.answered]
+            first = first or (took, len(new[0].placements) if new else 0)
+            if not new:
+                return first
+            self.answered, changes = new[0].number, []
+            for placement in new[0].placements:
+                job = self.waiting.pop(placement.job)
+                changes.append(Running(job.job, job.label, job.kind, placement.slots, self.now))
+                self.running.append(job.job)
+
+
+def measure(jobs: int, nodes: int, ends: int) -> None:
+    draw, cluster = random.Random(1), _Cluster()
+    shapes = [_shape(number, nodes, draw) for number in range(SHAPES)]
+    cluster.tell([Policies([Queue("batch")], [], [])])
+    cluster.tell([NodeIs(_node(number), "up") for number in range(nodes)])
+    submitted = 0
+
+    def top_up() -> None:
+        nonlocal submitted
+        while missing := jobs - len(cluster.waiting):
+            new: list[Change] = []
+            for number in range(submitted + 1, submitted + missing + 1):
+                kind = Kind("batch", f"u{draw.randrange(USERS)}", "root", *draw.choice(shapes))
+                cluster.waiting[number] = Waiting(number, str(number), kind, cluster.now)
+                new.append(cluster.waiting[number])
+            submitted += missing
+            cluster.tell(new)
+
+    top_up()
+    to_start: list[float] = []
+    to_nothing: list[float] = []
+    for _ in range(ends):
+        cluster.now += 0.1
+        ended = cluster.running.pop(draw.randrange(len(cluster.running)))
+        took, started = cluster.tell([Gone(ended)])
+        (to_start if started else to_nothing).append(took)
+        top_up()
+    if not to_start or cluster.scheduler.stranded():
+        raise SystemExit("jobs that fit were not started, so the times mean nothing.")
+    to_start.sort()
+    print(
+        f"{jobs:>8,} {nodes:>6,} {len(cluster.running):>8,} {len(to_start):>7,}"
+        f" {statistics.median(to_start):>7.1f} {to_start[len(to_start) * 99 // 100]:>7.1f}"
+        f" {to_start[-1]:>7.1f} {max(to_nothing, default=0):>14.1f}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="only check that it works")
+    tiny = parser.parse_args().tiny
+    print(f"{SHAPES} shapes and {USERS} users; ms from an end to a start (target {TARGET_MS})")
+    print(" waiting  nodes  running  starts  median     p99   worst  worst if none")
+    for jobs, nodes in [(500, 30)] if tiny else [(10_000, 100), (10_000, 1000), (100_000, 1000)]:
+        measure(jobs, nodes, 30 if tiny else 300)
+
+
+if __name__ == "__main__":
+    main()
