@@ -83,6 +83,8 @@ def _lines(state: State, job: Job, spec: Spec, row: JobView, utc_offset: int) ->
     elapsed = format_duration(row["elapsed"])
     if status in ENDED:
         after = f" after {elapsed}" if row["started_at"] else ""
+        if not reason:
+            return [f"Job {name} {status}{nodes}{after}."]
         return [f"Job {name} ended {status}{nodes}{after}: {reason}."]
     limit = f" of its {format_duration(row['time_limit'])}" if row["time_limit"] else ""
     so_far = f", for {elapsed}{limit} so far" if status == "running" and not job.tasks else ""
