@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 
+# Nothing else here is translated, and looking for translations slows every command's start.
+vars(argparse)["_"] = lambda message: message
+
+
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
         # Left to find the width, argparse imports shutil and three compressors for every command.

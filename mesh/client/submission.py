@@ -68,7 +68,7 @@ def build(
     size = sum(map(len, argv)) + len(argv)
     values.within("the command", size, limits.ARGUMENT_BYTES, "Put its arguments in a file.")
     variables = given.get("env", [])
-    environment = b"".join([b"%b=%b\0" % entry for entry in os.environb.items()])
+    environment = _environment()
     size = len(environment) + sum(map(len, variables)) + len(variables)
     values.within("the environment", size, limits.ENVIRONMENT_BYTES, "Unset its large variables.")
 
@@ -132,6 +132,12 @@ def _folder(chdir: bytes) -> bytes:
         ) from None
     # Not normalised: `link/..` is the kernel's to resolve.
     return values.path(os.path.join(here, chdir) if chdir not in (b"", b".") else here)
+
+
+def _environment() -> bytes:
+    # The dict behind `os.environb`, where there is one, is ten times as quick to walk.
+    variables = dict(getattr(os.environb, "_data", os.environb))
+    return b"".join([b"%b=%b\0" % entry for entry in variables.items()])
 
 
 def _umask() -> int:
