@@ -1,13 +1,14 @@
 """An attached attempt's pipes, and the launcher's end of their streams."""
 
+import fcntl
 import os
 import time
-from collections.abc import Callable
+from contextlib import suppress
 
 from agents.launcher.link import Link
 from agents.launcher.loop import READ, WRITE, Callback, Loop
 from mesh.protocol.launcher import Key, Start
-from mesh.protocol.window import CHUNK, NEVER, Frame, Receiver, Sender
+from mesh.protocol.window import CHUNK, CREDIT, NEVER, Frame, Receiver, Sender
 
 _PATIENCE = 2.0  # for a stopped attempt's output to make progress
 
@@ -23,6 +24,14 @@ def streamed(start: Start) -> list[int]:
 class _Pipe:
     def __init__(self, loop: Loop, link: Link, key: Key, number: int, fd: int | None) -> None:
         self._loop, self._link, self._key, self._number, self._fd = loop, link, key, number, fd
+        self._moved = 0
+
+    def _count(self, fd: int, count: int) -> None:
+        """Widen a busy pipe. Not every pipe, since each user has a quota of pages for them."""
+        if self._moved < CREDIT <= self._moved + count:
+            with suppress(OSError):
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, CHUNK)
+        self._moved += count
 
     def _say(self, frame: Frame | None) -> None:
         if frame:
@@ -75,6 +84,7 @@ class Output(_Pipe):
                     return
                 data = b""
             if data:
+                self._count(self._fd, len(data))
                 self.sender.write(data)
             else:
                 self._close()
@@ -107,7 +117,9 @@ class Input(_Pipe):
             return
         if receiver.pending and self._fd is not None:
             try:
-                self._say(receiver.wrote(os.write(self._fd, receiver.pending)))
+                written = os.write(self._fd, receiver.pending)
+                self._count(self._fd, written)
+                self._say(receiver.wrote(written))
             except BlockingIOError:
                 pass
             except OSError:
@@ -146,7 +158,7 @@ class Streams:
             if output.sender.acked > before:
                 self._wait_anew()
 
-    def finish(self, then: Callable[[], None]) -> None:
+    def finish(self, then: Callback) -> None:
         """The processes have ended. Call `then` once their output is delivered or given up."""
         self._then = then
         self.input.close()

@@ -11,6 +11,7 @@ The price is that a first process inherits its job's orphans, as the first in a 
 import os
 import signal
 from contextlib import suppress
+from functools import cache
 
 from agents.launcher import kernel, processes
 from agents.launcher.containment import Enclosure
@@ -82,6 +83,7 @@ class Subreaper:
         self.led: dict[int, Family] = {}  # by first process, while that isn't reaped
         self._bereft: list[Family] = []  # the others, in the order of their loss
         self._lately_bereft: list[Family] = []  # since the last survey
+        self._firsts: dict[int, Process] = {}  # as first read: they stay ours until reaped
         self._owners: dict[int, Family] = {}  # of the strays, by pid
         # As `processes.listing` gives them. A stranger never becomes a descendant of ours, so each
         # is read only once.
@@ -93,6 +95,7 @@ class Subreaper:
         return Family(self)
 
     def reaped(self, pid: int, cpu_time: float) -> None:
+        self._firsts.pop(pid, None)
         if family := self.led.pop(pid, None):
             self._bereft.append(family)
             self._lately_bereft.append(family)
@@ -110,15 +113,13 @@ class Subreaper:
         for family in (*self.led.values(), *self._bereft):
             family.members = []
         self._owners = {}
-        # A first process that has died, unreaped, has already passed its children to us.
-        tops = children.pop(self._pid, [])
-        unreaped = [self.led[top.pid] for top in tops if top.dead and top.pid in self.led]
-        for top in tops:
+        likeliest = cache(self._likeliest)
+        for top in children.pop(self._pid, []):
             line = processes.with_descendants(top, children)
             owner = self.led.get(top.pid)
             if owner is None:
                 owner = known.get(top.identity) or sessions.get(top.session)
-                owner = owner or self.led.get(top.session) or self._likeliest(unreaped)
+                owner = owner or self.led.get(top.session) or likeliest()
                 if owner is None:
                     # Its attempt has ended, or its first process is dying at this very moment.
                     if not self.led:
@@ -130,12 +131,14 @@ class Subreaper:
             family.sessions = {family.first, *(member.session for member in family.members)}
         self._lately_bereft = []
 
-    def _likeliest(self, unreaped: list[Family]) -> Family | None:
+    def _likeliest(self) -> Family | None:
         """Whose a stray is, if it was never seen and is in a session of its own.
 
         Most likely it was orphaned just now, and by an attempt that nobody was watching.
         """
-        lately = self._lately_bereft + unreaped
+        # A first process that has died, unreaped, has already passed its children to us.
+        firsts = filter(None, map(processes.look_up, self.led))
+        lately = self._lately_bereft + [self.led[first.pid] for first in firsts if first.dead]
         unwatched = [family for family in lately if not family.terminated]
         candidates = unwatched or lately or self._bereft
         return candidates[-1] if candidates else None
@@ -147,8 +150,12 @@ class Subreaper:
         strangers = dict(self._strangers.items() & listed.items())
         found = []
         for pid in listed:
-            if pid in strangers or pid == self._pid or not (process := processes.look_up(pid)):
+            if pid in strangers or pid == self._pid:
                 continue
+            if not (process := self._firsts.get(pid) or processes.look_up(pid)):
+                continue
+            if pid in self.led:
+                self._firsts[pid] = process
             if process.parent == 0 or process.parent in strangers:
                 strangers[pid] = listed[pid]
             else:

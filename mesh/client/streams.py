@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     Place = tuple[str, int, int, int]  # node, job, attempt, descriptor
     Result = bytes | OSError
 
-_PIECE = 128 << 10
 _LINE_PATIENCE = 2.0  # for the rest of a very long line, while other tasks' lines wait
 _BACKGROUND_PAUSE = 0.2
 
@@ -173,8 +172,7 @@ class Streams:
             if place not in self._receivers:
                 self._meet(*place[:3])
             receiver = self._receivers[place]
-            if answer := receiver.hear(kind, offset, frame.get("data", b"")):
-                self._answer(place, answer)
+            self._answer(place, receiver.hear(kind, offset, frame.get("data", b"")))
             if receiver.pending:
                 self._sinks[place[3]].waiting[place] = None
 
@@ -265,18 +263,19 @@ class Streams:
             del sink.waiting[place]
             if not (receiver := self._receivers.get(place)):
                 continue
-            count = min(len(receiver.pending), _PIECE)
+            count = min(len(receiver.pending), CHUNK)
             if self._whole_lines:
-                last = receiver.ended or self._finishing or count == _PIECE
+                last = receiver.ended or self._finishing or count == CHUNK
                 count = receiver.pending.rfind(b"\n", 0, count) + 1 or (count if last else 0)
             if count:
                 sink.waiting[place] = None  # behind the others
                 return place, bytes(receiver.pending[:count])
         return None
 
-    def _answer(self, place: Place, frame: Frame) -> None:
-        self._send(place, frame)
-        if self._receivers[place].done:
+    def _answer(self, place: Place, frame: Frame | None) -> None:
+        if frame:
+            self._send(place, frame)
+        if frame and self._receivers[place].done:
             del self._receivers[place]
             self._complete[place] = frame[1]
 

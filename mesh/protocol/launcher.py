@@ -23,6 +23,10 @@ From the launcher:
     ("ended", key, End)         no process is left, and its output is delivered or given up
     ("stream", key, fd, kind, offset, data)
     ("pong",)
+
+Streams follow `mesh.protocol.window`. An attached attempt announces itself with empty data on
+descriptor 1, and always ends both 1 and 2, even those that go to a file. An "end" from the launcher
+on descriptor 0 means that the job has closed its input, and more would be dropped.
 """
 
 from typing import TypedDict

@@ -18,7 +18,9 @@ NEVER = float("inf")
 _FIRST_PROBE = 0.2
 _LAST_PROBE = 1.6
 # Short frames keep this far apart, so that a flood of tiny writes isn't a flood of messages.
+# In a bulk transfer, which a full frame shows, they wait longer for company.
 _GATHER = 0.004
+_GATHER_BULK = 0.02
 
 
 class Sender:
@@ -70,6 +72,8 @@ class Sender:
                 if now < self._short_at:
                     return None
                 self._short_at = now + _GATHER
+            else:
+                self._short_at = now + _GATHER_BULK
             first = offset - self.acked
             with memoryview(self._kept) as kept:
                 frame = ("data", offset, bytes(kept[first : first + self._chunk]))
@@ -109,6 +113,7 @@ class Receiver:
         self.ended = False  # nothing will follow `pending`
         self._credit = credit
         self._written = 0
+        self._told = 0
         self._asked = -1
 
     @property
@@ -134,11 +139,14 @@ class Receiver:
             return None
         return self._ack()
 
-    def wrote(self, count: int) -> Frame:
-        """Drop the first `count` pending bytes, and give the frame that says so."""
+    def wrote(self, count: int) -> Frame | None:
+        """Drop the first `count` pending bytes, and give the frame that says so, if it is time."""
         del self.pending[:count]
         self._written += count
+        if self.pending and self._written - self._told < self._credit // 4:
+            return None
         return self._ack()
 
     def _ack(self) -> Frame:
+        self._told = self._written
         return ("ack", self._written + self.done, b"")

@@ -91,8 +91,9 @@ def test_a_cancel_from_elsewhere_is_a_failure_whatever_the_job_exits_with(cluste
     assert b"cancelled" in errors
 
 
-def test_100_mb_of_any_bytes_come_back_through_cat(cluster):
-    data = random.Random(0).randbytes(1_000_003) * 100
+@pytest.mark.parametrize("megabytes", [5, pytest.param(100, marks=pytest.mark.slow)])
+def test_any_bytes_come_back_through_cat(cluster, megabytes):
+    data = random.Random(0).randbytes(1_000_003) * megabytes
     done = cluster.mesh("run", "--", "cat", input=data, text=False)
     assert (hashlib.md5(done.stdout).digest(), done.stderr) == (hashlib.md5(data).digest(), b"")
 

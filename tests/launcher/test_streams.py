@@ -54,7 +54,7 @@ def test_a_task_that_closes_its_input_runs_on(launcher):
 def test_the_end_waits_for_the_output_and_a_late_stop_does_not_change_it(launcher):
     delivered, abandoned = (launcher.shell("echo hi; exit 3", route=ROUTE) for _ in range(2))
     for key in (delivered, abandoned):
-        for _ in range(3):  # the end, and probes
+        for _ in range(2):  # the end, and a probe
             launcher.expect("stream", key, 1, "end")
     assert not [message for message in launcher.heard if message[0] == "ended"]
     assert Command(launcher, delivered).see_through()[1] == b"hi\n"

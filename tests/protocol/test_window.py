@@ -27,7 +27,8 @@ class Stream:
     def consume(self, count):
         if piece := bytes(self.receiver.pending[:count]):
             self.out += piece
-            self.flying.append(self.receiver.wrote(len(piece)))
+            if ack := self.receiver.wrote(len(piece)):
+                self.flying.append(ack)
 
     def lose(self, which):
         return self.flying.pop(which % len(self.flying)) if self.flying else None
