@@ -5,11 +5,13 @@ import os
 import secrets
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 from agents.controller import metrics
 from agents.controller.core import clock
-from agents.controller.core.controller import TICK, Controller
+from agents.controller.core.controller import TICK, Controller, Result
 from agents.controller.core.turns import Turn
 from agents.controller.store.sqlite import SqliteStore, StoreError
 from mesh.daemon import claim
@@ -29,15 +31,15 @@ _RETRY_STORE = 1.0
 async def serve(context: Context) -> None:
     folder = context.folder
     claim.take(f"{folder.store}/lock", f"a controller of the store {folder.store}")
-    service = Service(f"{folder.store}/mesh.db", context.settings)
     link = Link(folder, CONTROLLER)
+    service = Service(f"{folder.store}/mesh.db", context.settings, os.getuid(), link.send)
     try:
         while True:
             arrived = link.receive()
             now = service.now()  # after receiving, so that no message is judged by an older time
             for sender, message in arrived:
                 service.core.receive(sender, message, now)
-            link.send(service.turn())
+            service.turn()
             if arrived:
                 context.ready()
             await link.wait(service.core.pause(service.now()))
@@ -45,14 +47,34 @@ async def serve(context: Context) -> None:
         service.store.close()
 
 
+class Clocks(Protocol):
+    def monotonic(self) -> float: ...
+
+    def time(self) -> float: ...
+
+
 class Service:
-    def __init__(self, path: str, settings: Settings) -> None:
+    """All that it touches is passed in, so that the fault simulator runs this same code."""
+
+    def __init__(
+        self,
+        path: str,
+        settings: Settings,
+        owner: int,
+        send: Callable[[list[Letter]], None],
+        open_store: Callable[[str, str], SqliteStore] = SqliteStore,
+        clocks: Clocks = time,
+    ) -> None:
         self._path = path
         self._settings = settings
+        self._owner = owner
+        self._send = send
+        self._open_store = open_store
+        self._clocks = clocks
         self._origin: float | None = None  # of the cluster's clock, on the monotonic one
         self._retry_at = self._published_at = 0.0
         try:
-            self.store = SqliteStore(path, secrets.token_hex(8))
+            self.store = open_store(path, secrets.token_hex(8))
             self.core = self._restart()
         except sqlite3.Error as error:
             raise UnavailableError(
@@ -60,25 +82,20 @@ class Service:
             ) from None
 
     def now(self) -> float:
-        return time.monotonic() + (self._origin or 0.0)
+        return self._clocks.monotonic() + (self._origin or 0.0)
 
-    def turn(self) -> list[Letter]:
+    def turn(self) -> None:
         if self.core.state.store_error and self.now() >= self._retry_at:
             self._recover()
         core = self.core
         try:
-            result = core.turn(self.now(), time.time())
-            if result.changes:
-                try:
-                    with metrics.COMMITS.time():
-                        self.store.commit(core.state.epoch, result.changes)
-                except StoreError as error:
-                    self._degrade(error, result.writes)
-                    return []
-                finally:
-                    metrics.LOCK_WAIT["store"].observe(self.store.lock_wait)
+            result = core.turn(self.now(), self._clocks.time())
+            if result.changes and not self._commit(result):
+                return
         except Exception:
-            return self._survive(core.serving)
+            self._survive(core.serving)
+            return
+        self._send(result.letters)
         for kind, seconds in result.waited:
             metrics.LOCK_WAIT[kind].observe(seconds)
         while core.state.news:
@@ -88,7 +105,17 @@ class Service:
         if core.state.now - self._published_at >= TICK:
             self._published_at = core.state.now
             metrics.publish(core.state)
-        return result.letters
+
+    def _commit(self, result: Result) -> bool:
+        try:
+            with metrics.COMMITS.time():
+                self.store.commit(self.core.state.epoch, result.changes)
+        except StoreError as error:
+            self._degrade(error, result.writes)
+            return False
+        finally:
+            metrics.LOCK_WAIT["store"].observe(self.store.lock_wait)
+        return True
 
     def _restart(self) -> Controller:
         try:
@@ -100,14 +127,16 @@ class Service:
     def _load(self, error: StoreError | None) -> Controller:
         snapshot = self.store.load()
         if self._origin is None:
-            self._origin = clock.resume(snapshot.meta, time.time()) - time.monotonic()
+            self._origin = (
+                clock.resume(snapshot.meta, self._clocks.time()) - self._clocks.monotonic()
+            )
         trouble = f"the store {self._path} can't be written: {error}" if error else ""
         if error:
             metrics.STORE_FAILURES.inc()
             log.error("serving only reads", extra={"error": trouble})
         log.info("loaded the store", extra={"epoch": snapshot.epoch, "jobs": len(snapshot.jobs)})
         self._retry_at = self.now() + _RETRY_STORE
-        return Controller(self._settings, snapshot, self.store, os.getuid(), self.now(), trouble)
+        return Controller(self._settings, snapshot, self.store, self._owner, self.now(), trouble)
 
     def _degrade(self, error: StoreError, writes: list[Turn]) -> None:
         """The writes are served again: refused, unless the commit took effect after all."""
@@ -119,7 +148,7 @@ class Service:
         # On a new connection, because one that was opened read-only stays so.
         self._retry_at = self.now() + _RETRY_STORE
         with suppress(sqlite3.Error):
-            store = SqliteStore(self._path, self.core.state.meta.cluster)
+            store = self._open_store(self._path, self.core.state.meta.cluster)
             try:
                 store.begin_epoch()
             except StoreError:
@@ -129,13 +158,13 @@ class Service:
             self.store = store
             self.core = self._load(None)
 
-    def _survive(self, culprit: Turn | None) -> list[Letter]:
+    def _survive(self, culprit: Turn | None) -> None:
         """Nothing of the turn was committed, and its call, if any, must not be sent again."""
         FAULTS.inc()
         log.exception("a turn failed; reloading the store")
         epoch = self.core.state.epoch
         self.core = self._restart()
         if culprit is None:
-            return []
+            return
         message = "the controller failed on this request, and changed nothing. See its log."
-        return [(culprit.front, Answer(culprit.call.id, epoch, code="error", message=message))]
+        self._send([(culprit.front, Answer(culprit.call.id, epoch, code="error", message=message))])
