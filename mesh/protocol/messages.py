@@ -210,6 +210,7 @@ class Waiting(Tagged):
     count: int = 1  # how many of an array's tasks may start now
     nice: int = 0  # higher goes later; never negative
     boost: int = 0  # an operator's; higher goes first, and negative last
+    array: bool = False  # which `count` doesn't show when a throttle leaves room for one task
 
 
 class Running(Tagged):
