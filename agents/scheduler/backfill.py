@@ -24,12 +24,28 @@ from mesh.protocol.messages import Running
 LEAST_LOAN = 3600.0
 
 
+class _Steps:
+    """The slots imagined freed, and their nodes' rooms after each.
+
+    A tuple for each step would soon set off the garbage collector in the middle of a pass.
+    """
+
+    def __init__(self) -> None:
+        self.runs: list[Running] = []
+        self.slots: list[Slot] = []
+        self.rooms: list[Room] = []
+
+    def after(self, count: int) -> dict[str, Room]:
+        return {room.node.name: room for room in self.rooms[:count]}
+
+
 class Claim:
     def __init__(self, state: State, entry: Entry, demand: Demand, among: int) -> None:
         self.state, self.entry, self.demand = state, entry, demand
         self.among = among & demand.nodes
         self.request = demand.request
         self._need = self.request.loose.tasks if self.request.loose else self.request.nodes
+        self._least = min(share.cpus for share, _, _ in demand.shares)
         self._worked_out = False
         self.time = inf  # when the last job in its way reaches its time limit
         self.slots: dict[str, Slot] = {}
@@ -48,13 +64,12 @@ class Claim:
         for share, _, able in self.demand.shares:
             free |= able & nodes.offering(share, self.request.exclusive)
         present = {name: nodes.rooms[name] for name in nodes.listed(free & self.among)}
-        steps: list[tuple[str, Room]] = []
-        freed: list[tuple[Running, Slot]] = []
-        moments = self._moments(present, steps, freed)
+        steps = _Steps()
+        moments = self._moments(present, steps)
         found: dict[int, Allocation | None] = {}
 
         def fits(moment: tuple[float, int]) -> bool:
-            found[moment[1]] = self._match(present | dict(steps[: moment[1]]))
+            found[moment[1]] = self._match(present | steps.after(moment[1]))
             return found[moment[1]] is not None
 
         # Counting usually finds the moment. Where it is too hopeful, gallop and then bisect.
@@ -64,41 +79,41 @@ class Claim:
             seen += more
             if fits(seen[-1]):
                 self.time, count = seen[bisect_left(seen, True, failed, len(seen) - 1, key=fits)]
-                self._future = present | dict(steps[:count])
+                self._future = present | steps.after(count)
                 self.slots = {slot.node: slot for slot in found[count] or ()}
                 if self.time == inf:
-                    self._keep_running(freed[:count])
+                    self._keep_running(steps.runs[:count], steps.slots[:count])
                 break
         return self
 
-    def _moments(
-        self,
-        present: dict[str, Room],
-        steps: list[tuple[str, Room]],
-        freed: list[tuple[Running, Slot]],
-    ) -> Iterator[tuple[float, int]]:
+    def _moments(self, present: dict[str, Room], steps: _Steps) -> Iterator[tuple[float, int]]:
         """Ends after which the nodes offer enough by count, with the steps taken until then."""
-        rooms, bit, running = self.state.nodes.rooms, self.state.nodes.bit, self.state.running
+        nodes, running = self.state.nodes, self.state.running
+        future = nodes.rooms.copy()
+        if self.among != nodes.all:
+            future = {name: future[name] for name in nodes.listed(self.among)}
         offers = {name: self._offer(room) for name, room in present.items()}
-        total = sum(offers.values())
-        future: dict[str, Room] = {}
+        total, need = sum(offers.values()), self._need
+        most = need if self.request.loose else 1  # that one node can offer
+        runs, slots, rooms = steps.runs, steps.slots, steps.rooms
         last, marked = -inf, 0
         for end, _, job in self._ends():
-            if (end > last or end == inf) and total >= self._need and len(steps) > marked:
-                marked = len(steps)
+            if total >= need and (end > last or end == inf) and len(rooms) > marked:
+                marked = len(rooms)
                 yield last, marked
             last = end
             run = running[job]
             for slot in run.slots:
                 name = slot.node
-                if bit.get(name, 0) & self.among:
-                    room = future[name] = (future.get(name) or rooms[name]).plus(slot)
-                    steps.append((name, room))
-                    freed.append((run, slot))
-                    if offer := self._offer(room):
-                        total += offer - offers.get(name, 0)
-                        offers[name] = offer
-        yield last, len(steps)
+                if name in future:
+                    room = future[name] = future[name].plus(slot)
+                    runs.append(run)
+                    slots.append(slot)
+                    rooms.append(room)
+                    if room.cpus >= self._least and (before := offers.get(name, 0)) < most:
+                        offers[name] = self._offer(room)
+                        total += offers[name] - before
+        yield last, len(rooms)
 
     def _ends(self) -> Iterator[tuple[float, float, int]]:
         ends = self.state.ends
@@ -121,12 +136,13 @@ class Claim:
     def _match(self, future: dict[str, Room]) -> Allocation | None:
         """Prefers the nodes that are busiest now, which leaves the free ones to others."""
         nodes = self.state.nodes
-        names = sorted(future, key=lambda name: (nodes.rooms[name].cpus, nodes.bit[name]))
+        names = [name for name, room in future.items() if room.cpus >= self._least]
+        names.sort(key=lambda name: (nodes.rooms[name].cpus, nodes.bit[name]))
         return match(self.request, (future[name] for name in names))
 
-    def _keep_running(self, freed: list[tuple[Running, Slot]]) -> None:
+    def _keep_running(self, runs: list[Running], slots: list[Slot]) -> None:
         """Count on no end that the claim doesn't need, since it may never come."""
-        for run, slot in reversed(freed):
+        for run, slot in zip(reversed(runs), reversed(slots), strict=True):
             if claimed := self.slots.get(slot.node):
                 without = self._future[slot.node].less(slot)
                 if (

@@ -27,6 +27,10 @@ class Entry(Struct, order=True, gc=False):
     aged_at: float = inf
     yields_until: float = inf  # set when it first lets short jobs go before it
 
+    @property
+    def array(self) -> bool:
+        return self.job.array or self.job.count > 1
+
     def promote(self, now: float) -> None:
         self.aged_at = max(self.queued_at + AGED_AFTER, now + AGEING_TURN)
 
@@ -76,6 +80,7 @@ class Backlog:
         self.lines: dict[tuple[Kind, int, int], Line] = {}
         self.parties: dict[tuple[str, str, str], Party] = {}
         self.shapes: dict[Kind, Shape] = {}
+        self.boosted: dict[Line, None] = {}
         self._by_area = True
         self._reservations: list[Reservation] = []
 
@@ -127,6 +132,7 @@ class Backlog:
             insort(party.lines, line.rank())
             return
         del self.lines[line.kind, line.nice, line.boost], line.shape.lines[line]
+        self.boosted.pop(line, None)
         if not line.shape.lines:
             del self.shapes[line.shape.kind]
         if not party.entries:
@@ -151,6 +157,8 @@ class Backlog:
         line = Line(kind, job.nice, job.boost, party, shape, self._area(shape))
         self.lines[kind, job.nice, job.boost] = line
         shape.lines[line] = None
+        if job.boost > 0:
+            self.boosted[line] = None
         return line
 
     def _shape(self, kind: Kind) -> Shape:

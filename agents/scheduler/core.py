@@ -1,7 +1,7 @@
 """The scheduler's core: it follows the controller's feed, proposes placements and answers why."""
 
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 
 from msgspec import msgpack
@@ -160,9 +160,10 @@ class Scheduler:
             self._changed = self._reasons_changed = True
         if not state.backlog.entries and not self._published:
             return
-        since = now - self._reasons_at
+        # The more kinds there are, the longer their reasons take, so the more seldom they come.
+        since = (now - self._reasons_at) / max(1, len(state.backlog.lines) / MOST_REASONS)
         reasons_due = since >= (REASONS_EVERY if self._reasons_changed else REASONS_STALE)
-        if not self._changed and not reasons_due:
+        if not reasons_due and not (self._changed and (state.nodes.free_cpus or state.nodes.stale)):
             return
         with planned(state, clock) as plan:
             placements, reasons = plan.placements, []
@@ -182,17 +183,16 @@ class Scheduler:
         """The reasons that differ from those published, which they replace."""
         published = self._published
         current = {job.kind: _DROPPED for _, job in self._retries.resting.values()}
-        for line in self._state.backlog.lines.values():
-            if plan.order.front(line):
-                current[line.kind] = plan.reason(line)
-        changed = [(kind, *why) for kind, why in current.items() if published.get(kind) != why]
-        changed += [(kind, "", "") for kind in published if kind not in current]
-        for kind, code, words in islice(changed, MOST_REASONS):
+        current |= plan.reasons()
+        changed = ((kind, *why) for kind, why in current.items() if published.get(kind) != why)
+        gone = ((kind, "", "") for kind in published if kind not in current)
+        news = list(islice(chain(changed, gone), MOST_REASONS))
+        for kind, code, words in news:
             if code:
                 published[kind] = code, words
             else:
                 del published[kind]
-        return changed[:MOST_REASONS]
+        return news
 
     def stranded(self) -> int:
         """Waiting tasks that fit on free nodes and that no policy holds. It should stay at zero."""

@@ -3,6 +3,7 @@
 A set of nodes is an int, with a bit for each node in natural order.
 """
 
+from bisect import bisect_right, insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -17,7 +18,8 @@ from mesh.model.resources import Allocation, Group, Request
 from mesh.model.rooms import Room, suits
 from mesh.protocol.messages import Running
 
-_CACHED = 10_000
+_CACHED_DEMANDS = 10_000
+_CACHED_AMOUNTS = 512
 
 
 @dataclass(slots=True)
@@ -34,18 +36,34 @@ class Demand:
 class _Levels(dict[int, int]):
     """The nodes at each free amount of one resource."""
 
+    def __init__(self) -> None:
+        # Free memory can differ on every node, so the answers for lately asked amounts are kept.
+        self._asked: list[int] = []
+        self._answers: dict[int, int] = {}
+
     def move(self, bit: int, old: int, new: int) -> None:
         if rest := self[old] ^ bit:
             self[old] = rest
         else:
             del self[old]
         self[new] = self.get(new, 0) | bit
+        if asked := self._asked:
+            low, high = sorted((bisect_right(asked, old), bisect_right(asked, new)))
+            for amount in asked[low:high]:
+                self._answers[amount] ^= bit
 
     def at_least(self, amount: int) -> int:
+        if amount in self._answers:
+            return self._answers[amount]
         nodes = 0
         for level, at_level in self.items():
             if level >= amount:
                 nodes |= at_level
+        if len(self) > 16:
+            if len(self._asked) == _CACHED_AMOUNTS:
+                self._asked, self._answers = [], {}
+            insort(self._asked, amount)
+            self._answers[amount] = nodes
         return nodes
 
 
@@ -146,7 +164,7 @@ class Nodes:
     def demand(self, request: Request, queue: Queue) -> Demand:
         if demand := self._demands.get((request, queue)):
             return demand
-        if len(self._demands) > _CACHED:
+        if len(self._demands) > _CACHED_DEMANDS:
             self._demands.clear()
         allowed = self.of_queue(queue) & ~self.named(request.exclude)
         named = self.named(name for group in request.groups for name in group.names)

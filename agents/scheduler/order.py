@@ -1,17 +1,19 @@
 """The order in which one pass offers jobs a start."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from heapq import heapify, heappop, heappush
+from itertools import chain
 from math import inf
 
-from agents.scheduler.backlog import AGEING_JOBS, Entry, Line, Party
+from agents.scheduler.backlog import AGEING_JOBS, Entry, Line, Party, Shape
 from agents.scheduler.state import State
 
 # An aged job that has waited this long is backfilled before shorter ones, which else starve it.
 OVERDUE_AFTER = 48 * 3600.0
 
-Key = tuple[float, ...]  # starts with the queue's priority and the boost, and ends with the id
+# The queue's priority, the boost and whether it is young come first, and the id comes last.
+Key = tuple["float | Key", ...]
 
 
 class Order:
@@ -29,6 +31,9 @@ class Order:
     def front(self, line: Line) -> Entry | None:
         """The line's next job; None once this pass has started them all."""
         return self._fronts.get(line, line.entries[0])
+
+    def exhausted(self) -> set[Line]:
+        return {line for line, front in self._fronts.items() if front is None}
 
     def advance(self, line: Line) -> None:
         if line not in self._rests:
@@ -75,14 +80,36 @@ class Order:
 
         return self._merge(reached, self.key, held, follow)
 
-    def for_backfill(self, lines: list[Line], held: Callable[[Party], object]) -> Iterator[Line]:
-        def shortest(line: Line, entry: Entry) -> Key:
-            key = self.key(line, entry)
-            if self.aged(entry) and entry.queued_at + OVERDUE_AFTER < self.now:
-                return *key[:2], -1, *key[2:]
-            return *key[:2], line.nice, line.kind.time_limit or inf, *key[2:]
+    def for_backfill(
+        self, shapes: Collection[Shape], held: Callable[[Party], object]
+    ) -> Iterator[Line]:
+        """A shape's lines are read only when its turn comes, and if it is still among `shapes`."""
+        backlog = self.state.backlog
+        parties = backlog.parties.values()
+        # These may come before their shape's turn.
+        singles = (party.lines[0][-1] for party in parties if party.tasks == 1)
+        early = chain(backlog.boosted, singles, self._aged_lines(parties) if self.fair else ())
+        reached = {line: None for line in early if line.shape in shapes}
 
-        return self._merge(lines, shortest if self.fair else self.key, held, lambda _: None)
+        def turn(shape: Shape) -> Key:
+            priority = self._priorities.get(shape.kind.queue, 0)
+            return (priority, 0, 0, shape.kind.time_limit or inf) if self.fair else (priority, 0)
+
+        turns = sorted(shapes, key=turn, reverse=True)
+
+        def due(first: Key | None) -> list[Line] | None:
+            if not turns or (first is not None and first < turn(turns[-1])):
+                return None
+            shape = turns.pop()
+            return [line for line in shape.lines if line not in reached] if shape in shapes else []
+
+        return self._merge(reached, self._shortest if self.fair else self.key, held, due=due)
+
+    def _shortest(self, line: Line, entry: Entry) -> Key:
+        key = self.key(line, entry)
+        if not key[2] and entry.queued_at + OVERDUE_AFTER < self.now:
+            return key[0], key[1], -1, 0, key
+        return key[0], key[1], line.nice, line.kind.time_limit or inf, key
 
     def _aged_lines(self, parties: Iterable[Party]) -> Iterator[Line]:
         for party in parties:
@@ -97,19 +124,31 @@ class Order:
         lines: Iterable[Line],
         key: Callable[[Line, Entry], Key],
         held: Callable[[Party], object],
-        follow: Callable[[Line], Line | None],
+        follow: Callable[[Line], Line | None] = lambda _: None,
+        due: Callable[[Key | None], list[Line] | None] = lambda _: None,
     ) -> Iterator[Line]:
+        """`follow` gives a line to add after one is offered, and `due` those to add before."""
         heap = [(key(line, entry), line) for line in lines if (entry := self.front(line))]
         # A user's only job never waits behind an array's tasks, even those of a lighter user.
-        lone = {line: at for at, line in heap if line.party.tasks == 1} if self.fair else {}
+        lone = {
+            line: at
+            for at, line in (heap if self.fair else ())
+            if line.party.tasks == 1 and not line.entries[0].array
+        }
         heapify(heap)
         passed: set[Line] = set()
-        while heap:
+        while True:
+            while (more := due(heap[0][0] if heap else None)) is not None:
+                for line in more:
+                    if entry := self.front(line):
+                        heappush(heap, (key(line, entry), line))
+            if not heap:
+                return
             at, line = heappop(heap)
             if held(line.party):
                 continue
             entry = self.front(line)
-            if lone and entry and entry.job.count > 1 and not self.aged(entry):
+            if lone and entry and entry.array and not self.aged(entry):
                 peers = [other for other in lone if self.rank(other) <= self.rank(line)]
                 for other in sorted(peers, key=lone.pop):
                     passed.add(other)

@@ -1,6 +1,6 @@
 """One pass: start jobs in order, claim nodes for the first that doesn't fit, and backfill."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from math import inf
 
@@ -11,7 +11,7 @@ from agents.scheduler.rules import Reason, Rules
 from agents.scheduler.state import State
 from mesh.model.fit import describe
 from mesh.model.match import match
-from mesh.model.resources import Allocation
+from mesh.model.resources import Allocation, Kind
 from mesh.model.rooms import Room
 from mesh.protocol.messages import Placement, Running
 
@@ -57,7 +57,9 @@ class Plan:
 
     def decide(self) -> None:
         if self._start_in_order() and self.state.policies.policy != "fcfs":
-            self._backfill()
+            shapes, free = self.state.backlog.shapes.values(), self.state.nodes.free_cpus
+            untried = (s for s in shapes if s.cpus <= free and s not in self._blocked)
+            self._fill(untried, lambda _: True)
 
     def _start_in_order(self) -> bool:
         """Returns whether some job was left waiting for nodes."""
@@ -101,7 +103,7 @@ class Plan:
         displaced = [shape for shape in short if not self._place(shape)]
         self.state.nodes.give(slots)
         rank, before = self.order.rank, len(self.placements)
-        self._fill([o for shape in displaced for o in shape.lines if rank(o) <= rank(line)])
+        self._fill(displaced, lambda other: rank(other) <= rank(line))
         if len(self.placements) > before:
             entry.yields_until = until
 
@@ -128,22 +130,14 @@ class Plan:
                     return True
         return False
 
-    def _backfill(self) -> None:
-        nodes = self.state.nodes
-        hopeful = [
-            line
-            for shape in self.state.backlog.shapes.values()
-            if shape.cpus <= nodes.free_cpus and shape not in self._blocked and self._place(shape)
-            for line in shape.lines
-        ]
-        self._fill(hopeful)
-
-    def _fill(self, lines: list[Line]) -> None:
-        nodes, shapes = self.state.nodes, {line.shape for line in lines}
-        for line in self.order.for_backfill(lines, self.rules.for_party) if lines else ():
-            if line.shape in shapes and not self._start(line):
-                shapes = {s for s in shapes if s is not line.shape and s.cpus <= nodes.free_cpus}
-            if self.full or not shapes:
+    def _fill(self, shapes: Iterable[Shape], allowed: Callable[[Line], bool]) -> None:
+        """Start whatever of these shapes fits, in the order for backfill."""
+        hopeful = dict.fromkeys(shape for shape in shapes if self._place(shape))
+        for line in self.order.for_backfill(hopeful, self.rules.for_party) if hopeful else ():
+            if line.shape in hopeful and allowed(line) and not self._start(line):
+                for shape in [shape for shape in hopeful if not self._place(shape)]:
+                    del hopeful[shape]
+            if self.full or not hopeful:
                 return
 
     def _start(self, line: Line) -> bool:
@@ -201,11 +195,22 @@ class Plan:
 
     def reason(self, line: Line) -> Reason:
         """Why the jobs of a line that this pass didn't start wait."""
-        if reason := self.rules.for_party(line.party):
-            return reason
-        if line.shape not in self._reasons:
-            self._reasons[line.shape] = self.rules.for_shape(line.shape) or self._busy(line.shape)
-        return self._reasons[line.shape]
+        return self.rules.for_party(line.party) or self._shape_reason(line.shape)
+
+    def reasons(self) -> dict[Kind, Reason]:
+        """The same for every kind of which a job is left waiting."""
+        backlog, known, started = self.state.backlog, self._reasons, self.order.exhausted()
+        held = {party: self.rules.for_party(party) for party in backlog.parties.values()}
+        return {
+            line.kind: held[line.party] or known.get(line.shape) or self._shape_reason(line.shape)
+            for line in backlog.lines.values()
+            if line not in started
+        }
+
+    def _shape_reason(self, shape: Shape) -> Reason:
+        if shape not in self._reasons:
+            self._reasons[shape] = self.rules.for_shape(shape) or self._busy(shape)
+        return self._reasons[shape]
 
     def _busy(self, shape: Shape) -> Reason:
         nodes, request = self.state.nodes, shape.kind.request

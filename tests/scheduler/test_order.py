@@ -109,6 +109,29 @@ def test_a_single_job_takes_the_next_slot_from_an_old_array(user, policy):
     assert bench.started[-1] == single
 
 
+def test_a_single_job_passes_an_array_that_may_start_only_one_task_also_in_backfill():
+    bench = Bench(nodes(1, 2))
+    bench.change(MemberIs(Member("heavy", usage=1e9)))
+    bench.submit(time=HOUR)
+    other = bench.submit(time=HOUR)
+    bench.submit(cpus=2, boost=1)
+    bench.change(replace(bench.waiting[bench.submit(user="bob", time=10)], array=True))
+    single = bench.submit(user="heavy", time=600)
+    bench.end(other)
+    assert bench.started[-1] == single
+
+
+def test_a_boost_outranks_shortness_in_backfill():
+    bench = Bench(nodes(1, 2))
+    bench.submit(time=HOUR)
+    other = bench.submit(time=HOUR)
+    bench.submit(cpus=2, boost=2)
+    bench.submit(time=10)
+    boosted = bench.submit(time=600, boost=1)
+    bench.end(other)
+    assert bench.started[-1] == boosted
+
+
 def test_one_users_arrays_take_turns():
     bench = Bench(nodes(1, 6))
     first, second = bench.add(tasks=100), bench.add(tasks=100)
