@@ -1,5 +1,6 @@
 """The scheduler's feed, and its proposals, which are checked again before they are committed."""
 
+from collections import deque
 from itertools import islice
 
 from agents.controller.core import arrays, attempts, clock, waiting
@@ -26,6 +27,7 @@ _HEARTBEAT = 0.75
 _PAGE = 2000
 _PAGE_WEIGHT = 50_000  # in slots and names, which keeps a page far below the size limit
 _NO_SUCH_FEED = 2**31  # a gap, which makes a scheduler subscribe anew
+_STREAMS_KEPT = 1000
 
 
 def scheduler_answers(state: State) -> bool:
@@ -36,6 +38,7 @@ class Subscription:
     def __init__(self) -> None:
         self._name = ""  # empty while nobody subscribes
         self._stream = 0
+        self._begun: deque[int] = deque(maxlen=_STREAMS_KEPT)
         self._number = 0
         self._answered = 0
         self._owed = False
@@ -46,6 +49,11 @@ class Subscription:
         state.scheduler_heard = state.listening
         if (name, message.stream) == (self._name, self._stream):
             return
+        if message.stream in self._begun:
+            # Numbered from 0 again, new feeds would pass for repeats, and their changes be lost.
+            _turn_away(state, name, message.stream)
+            return
+        self._begun.append(message.stream)
         self._name, self._stream, self._number, self._answered = name, message.stream, 0, 0
         self._owed = state.touched_policies = True
         state.reasons.clear()
@@ -58,8 +66,7 @@ class Subscription:
     def propose(self, state: State, name: str, message: Propose) -> None:
         state.scheduler_heard = state.listening
         if (name, message.stream, message.epoch) != (self._name, self._stream, state.epoch):
-            feed = Feed(message.stream, state.epoch, _NO_SUCH_FEED, state.now, 0, False)
-            state.letters.append((name, feed))
+            _turn_away(state, name, message.stream)
         elif message.number > self._answered:
             self._answered, self._owed = message.number, True
             for placement in message.placements:
@@ -113,6 +120,10 @@ class Subscription:
             else:
                 changes.append(waiting.as_waiting(state, job, spec))
         return changes
+
+
+def _turn_away(state: State, name: str, stream: int) -> None:
+    state.letters.append((name, Feed(stream, state.epoch, _NO_SUCH_FEED, state.now, 0, False)))
 
 
 def _settings(state: State) -> list[Change]:
