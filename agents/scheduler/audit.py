@@ -1,11 +1,21 @@
 """A second opinion on a pass: the jobs that it left waiting although they fit."""
 
+from collections.abc import Iterator
+
 from agents.scheduler.plan import Plan
 from mesh.model.match import match
+from mesh.model.queues import Queue
 from mesh.model.resources import Kind
 from mesh.model.rooms import Room
 
 _POLICIES = {"limit", "queue_stopped", "reservation", "scheduling"}
+
+
+def _within(queue: Queue, rooms: list[Room]) -> Iterator[Room]:
+    names, features = set(queue.nodes), set(queue.features)
+    for room in rooms:
+        if (not names or room.node.name in names) and features.issubset(room.node.features):
+            yield room
 
 
 def stranded(plan: Plan) -> int:
@@ -26,7 +36,7 @@ def stranded(plan: Plan) -> int:
     def fits(kind: Kind) -> bool:
         if kind.queue not in of_queue:
             queue = state.queues.get(kind.queue)
-            of_queue[kind.queue] = [room for room in free if queue and queue.has(room.node)]
+            of_queue[kind.queue] = list(_within(queue, free)) if queue else []
         bit, open_nodes = state.nodes.bit, plan.rules.unreserved(kind, plan.now)
         usable = (
             room

@@ -202,9 +202,8 @@ class Scheduler:
         if self._state.backlog.entries:
             with planned(self._state, self._cluster_time(self._now)) as plan:
                 count += audit.stranded(plan)
-                # With no change since the last pass, that pass should have placed these.
-                if not self._changed and not self._unanswered and plan.now < self._wake:
-                    count += len(plan.placements)
+                # Fair share drifts, so the order can change with no event to say so.
+                self._changed = self._changed or bool(plan.placements)
         return count
 
     def waiting_by_reason(self) -> dict[str, int]:

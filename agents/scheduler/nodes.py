@@ -18,7 +18,6 @@ from mesh.model.resources import Allocation, Group, Request
 from mesh.model.rooms import Room, suits
 from mesh.protocol.messages import Running
 
-_CACHED_DEMANDS = 10_000
 _CACHED_AMOUNTS = 512
 
 
@@ -161,11 +160,15 @@ class Nodes:
     def _giving(self, share: Group) -> int:
         return sum(nodes for model, nodes in self._models if suits(model, share))
 
+    def trim(self, shapes: int) -> None:
+        """Forget the demands once most of them are of jobs that have gone."""
+        if len(self._demands) > 2 * shapes + 1000:
+            self._demands.clear()
+            self._queues.clear()
+
     def demand(self, request: Request, queue: Queue) -> Demand:
         if demand := self._demands.get((request, queue)):
             return demand
-        if len(self._demands) > _CACHED_DEMANDS:
-            self._demands.clear()
         allowed = self.of_queue(queue) & ~self.named(request.exclude)
         named = self.named(name for group in request.groups for name in group.names)
         if named.bit_count() == request.nodes and not request.loose:

@@ -28,6 +28,7 @@ def planned(state: State, now: float) -> Iterator["Plan"]:
     """A pass. Its placements hold their nodes only inside the block: the controller decides."""
     if state.nodes.stale:
         state.nodes.rebuild(state.running.values())
+    state.nodes.trim(len(state.backlog.shapes))
     plan = Plan(state, now)
     try:
         plan.decide()
