@@ -1,6 +1,7 @@
 """Workload traces in the Standard Workload Format, plain or gzipped."""
 
 import gzip
+import io
 import re
 import sys
 import zlib
@@ -9,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from mesh.errors import InvalidError
-from mesh.model.text import from_bytes, printable, quoted
+from mesh.model.text import printable, quoted
 
 _FIELDS = 18
 _LONGEST_LINE = 1 << 16
@@ -36,25 +37,26 @@ def read(path: str, cpus: int = 0) -> Trace:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
             source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            return parse(iter(partial(source.readline, _LONGEST_LINE), b""), name, cpus)
+            text = io.TextIOWrapper(source, "utf-8-sig", "backslashreplace")
+            return parse(iter(partial(text.readline, _LONGEST_LINE), ""), name, cpus)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InvalidError(f"{name} is a damaged gzip file. Fetch it again.") from None
     except OSError as error:
         raise InvalidError(f"can't read {name}: {error.strerror}. Check the path.") from None
 
 
-def parse(lines: Iterable[bytes], name: str, cpus: int = 0) -> Trace:
+def parse(lines: Iterable[str], name: str, cpus: int = 0) -> Trace:
     jobs, header, count = [], {}, 0
     for number, raw in enumerate(lines, 1):
-        line = raw.removeprefix(b"\xef\xbb\xbf").strip()
-        if line.startswith(b";"):
-            if size := re.match(rb";\s*Max(Procs|Nodes):\s*([0-9]{1,15})\b", line):
+        line = raw.strip()
+        if line.startswith(";"):
+            if size := re.match(r";\s*Max(Procs|Nodes):\s*([0-9]{1,15})\b", line):
                 header[size[1]] = int(size[2])
         elif line:
             count += 1
             if job := _job(line, f"{name}, line {number}"):
                 jobs.append(job)
-    cpus = cpus or header.get(b"Procs") or header.get(b"Nodes") or 0
+    cpus = cpus or header.get("Procs") or header.get("Nodes") or 0
     if not jobs:
         raise InvalidError(f"{name} has no job with a run time and a size. Give a trace with some.")
     if not cpus:
@@ -65,8 +67,8 @@ def parse(lines: Iterable[bytes], name: str, cpus: int = 0) -> Trace:
     return Trace(jobs, cpus, count - len(jobs))
 
 
-def _job(line: bytes, place: str) -> TracedJob | None:
-    words = line.partition(b";")[0].split()
+def _job(line: str, place: str) -> TracedJob | None:
+    words = line.partition(";")[0].split()
     if len(words) < _FIELDS:
         raise InvalidError(
             f"{place}: a job has {_FIELDS} fields, and this has {len(words)}."
@@ -80,7 +82,7 @@ def _job(line: bytes, place: str) -> TracedJob | None:
             value = _LARGEST
         if not abs(value) < _LARGEST:
             raise InvalidError(
-                f"{place}: field {column}, {quoted(from_bytes(word))}, is not a number of at most"
+                f"{place}: field {column}, {quoted(word)}, is not a number of at most"
                 " 15 digits. Write -1 for unknown."
             )
         fields.append(value)

@@ -89,11 +89,17 @@ def test_a_bad_trace_is_refused_with_its_cause(tmp_path, content, words):
         read(str(tmp_path / "trace"))
 
 
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_trace_saved_on_another_system_reads_the_same(tmp_path, newline):
+    (tmp_path / "trace").write_text(SAMPLE, "utf-8-sig", newline=newline)
+    assert read(str(tmp_path / "trace")) == parse(SAMPLE.splitlines(), "sample")
+
+
 def test_a_clusters_history_becomes_a_trace():
     row = {"number": 1, "started_at": 0.0, "cpus": 2, "user": "ann"}
     rows = [
         row | {"submitted_at": 1e9 + 5.5, "elapsed": 0.0, "time_limit": None},
         row | {"submitted_at": 1e9, "elapsed": 7.25, "time_limit": 60, "user": "bob"},
     ]
-    trace = parse(as_trace(rows, 8).encode().splitlines(), "history")
+    trace = parse(as_trace(rows, 8).splitlines(), "history")
     assert trace == ([TracedJob(0, 7.25, 2, 60, "2"), TracedJob(5.5, 0.001, 2, 0, "1")], 8, 0)
