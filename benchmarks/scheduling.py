@@ -117,10 +117,11 @@ def measure(jobs: int, nodes: int, ends: int) -> None:
     if not to_start or cluster.scheduler.stranded():
         raise SystemExit("jobs that fit were not started, so the times mean nothing.")
     to_start.sort()
+    fruitless = f"{max(to_nothing):.1f}" if to_nothing else "-"
     print(
         f"{jobs:>8,} {nodes:>6,} {len(cluster.running):>8,} {len(to_start):>7,}"
         f" {statistics.median(to_start):>7.1f} {to_start[len(to_start) * 99 // 100]:>7.1f}"
-        f" {to_start[-1]:>7.1f} {max(to_nothing, default=0):>14.1f}"
+        f" {to_start[-1]:>7.1f} {fruitless:>14}"
     )
 
 

@@ -1,5 +1,7 @@
 """Whole passes on random clusters, judged by brute force."""
 
+import random
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,7 +9,7 @@ from mesh.model.hostlist import expand
 from mesh.model.resources import Kind, Request, Slot
 from mesh.model.rooms import Room
 from mesh.protocol.messages import Running
-from tests.scheduler.bench import MIDNIGHT, Bench
+from tests.scheduler.bench import MIDNIGHT, Bench, nodes
 from tests.scheduler.brute import fits, requests, rooms
 
 
@@ -67,3 +69,13 @@ def test_the_first_in_line_is_promised_its_earliest_time_and_no_later_job_spoils
     assert bench.scheduler.stranded() == 0
     bench.order()
     assert not any(fits(job.kind.request, idle) for job in bench.waiting.values())
+
+
+def test_the_index_of_free_memory_stays_true_through_many_starts_and_ends():
+    draw, bench = random.Random(1), Bench(nodes(40, 64))
+    for _ in range(300):
+        free = sorted(room.mem for room in free_at(bench, 0))
+        mem = draw.randint(1, 100)
+        job = bench.submit(mem=mem, count=2)
+        assert (job in bench.running) == (free[-2] >= mem)
+        bench.end(*bench.waiting, *[job for job in bench.running if draw.random() < 0.01])

@@ -103,3 +103,11 @@ def test_a_clusters_history_becomes_a_trace():
     ]
     trace = parse(as_trace(rows, 8).splitlines(), "history")
     assert trace == ([TracedJob(0, 7.25, 2, 60, "2"), TracedJob(5.5, 0.001, 2, 0, "1")], 8, 0)
+
+
+def test_a_live_clusters_history_is_replayed(start_cluster):
+    cluster = start_cluster("--nodes", "2", "--cpus", "2")
+    assert "no job has run" in cluster.mesh("simulate", "--history", check=False).stderr
+    cluster.mesh("wait", cluster.mesh("submit", "--array", "1-5", "--", "true").stdout.strip())
+    summary = json.loads(cluster.mesh("simulate", "--history", "--json").stdout)
+    assert (summary["jobs"], summary["cpus"], summary["dropped"]) == (5, 4, 0)
