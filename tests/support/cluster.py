@@ -86,10 +86,10 @@ class Cluster:
         agents = health.status(Folder(self.folder), 0.01)["agents"]
         return next(agent for agent in agents if agent["name"] == name)
 
-    def kill(self, name, which="pid"):
+    def kill(self, name, which="pid", number=signal.SIGKILL):
         """kill -9 an agent or, with "launcher_pid", a node's launcher."""
         pid = self.agent(name)[which]
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
         until(lambda: not alive(pid), f"{name} to die")
 
     @contextmanager

@@ -1,0 +1,96 @@
+import pytest
+
+from agents.common.front import Front
+from mesh.protocol.messages import Answer, Beat, Call, Caller, Hail, Peer, Pong, Stream
+
+CONTROLLER, BROKER = Peer("controller", "controller"), Peer("broker", "broker")
+ANA, BEN = Caller(1001, 1001, "ana"), Caller(1002, 1002, "ben")
+
+
+def frame(verb="submit", deadline=110.0):
+    return {
+        "v": 1,
+        "t": "call",
+        "id": 1,
+        "deadline": deadline,
+        "verb": verb,
+        "key": "k",
+        "body": b"",
+    }
+
+
+def calls(front, now):
+    return [message for _, message in front.turn(now) if isinstance(message, Call)]
+
+
+def joined():
+    front = Front(0)
+    front.receive(CONTROLLER, Beat(epoch=1, clock=5000.0, interval=1.0), 100.0)
+    return front
+
+
+def test_expiry_is_on_the_controllers_clock_and_no_later_than_the_callers_deadline():
+    front = joined()
+    front.call(1, ANA, frame(), 100.0)
+    [call] = calls(front, 100.0)
+    assert (call.epoch, call.caller) == (1, ANA)
+    assert 5009 < call.expires < 5010
+
+
+def test_a_call_is_resent_to_a_controller_that_is_heard_and_restated_for_a_new_one():
+    front = joined()
+    front.call(1, ANA, frame(), 100.0)
+    [first] = calls(front, 100.0)
+    assert calls(front, 102.0) == []
+    front.receive(CONTROLLER, Beat(1, 5002.0, 1.0), 102.0)
+    assert calls(front, 102.1) == [first]
+    front.receive(CONTROLLER, Beat(2, 70.0, 1.0), 103.0)
+    [again] = calls(front, 103.0)
+    assert (again.key, again.epoch, again.expires) == ("k", 2, pytest.approx(76.75))
+
+
+@pytest.mark.parametrize(
+    ("verb", "heard", "code", "part"),
+    [
+        ("submit", None, "unanswered", "broker"),
+        ("submit", (BROKER, Pong()), "unanswered", "controller"),
+        ("jobs", (BROKER, Pong()), "unavailable", "controller"),
+        ("why", (CONTROLLER, Beat(1, 5009.0, 1.0)), "unavailable", "scheduler"),
+    ],
+)
+def test_at_the_deadline_the_silent_part_is_named(verb, heard, code, part):
+    front = joined()
+    front.call(1, ANA, frame(verb), 100.0)
+    if heard:
+        front.receive(*heard, 109.0)
+    front.turn(109.9)
+    [(_, answer)] = front.frames
+    assert answer["code"] == code
+    assert answer["message"].startswith(f"the {part} didn't answer")
+
+
+def test_a_change_that_was_never_sent_is_not_in_doubt():
+    front = Front(0)
+    front.call(1, ANA, frame(), 100.0)
+    assert calls(front, 109.9) == []
+    assert front.frames[0][1]["code"] == "unavailable"
+
+
+def test_only_the_controller_and_scheduler_may_answer():
+    front = joined()
+    front.call(1, ANA, frame(), 100.0)
+    [call] = calls(front, 100.0)
+    front.receive(Peer("n1", "node"), Answer(call.id, 1, b"forged"), 100.0)
+    assert front.frames == []
+
+
+def test_a_channel_and_its_streams_belong_to_one_user():
+    front, channel = joined(), b"c" * 16
+    front.attach(1, ANA, channel)
+    front.attach(2, BEN, channel)
+    for uid in (ANA.uid, BEN.uid):
+        front.receive(Peer("n1", "node"), Stream(channel, uid, 1, 1, 1, "data", 0, b"x"), 100.0)
+    assert [connection for connection, _ in front.frames] == [1]
+    front.close(2, 100.0)
+    front.close(1, 100.0)
+    assert ("controller", Hail(closed=(channel,))) in front.turn(100.0)
