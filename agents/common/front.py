@@ -116,6 +116,8 @@ class Front:
                 pending = self._calls.get(message.id)
                 if pending and now - (pending.sent_at or 0) > _SWEEP:
                     self._send(message.id, pending, now)
+                elif pending:
+                    pending.sent_at = now - RESEND_AFTER  # at the next sweep, so as not to spin
             case Joined(), "broker":
                 self._hail(now)
                 for number, pending in self._calls.items():
@@ -168,9 +170,10 @@ class Front:
             return
         # The beat left before it arrived, so this errs on the early side.
         expires = self._beat.clock + pending.give_up_at - self._beat_at
+        left = pending.give_up_at - now
         pending.sent_at, pending.epoch = now, max(pending.epoch, self._beat.epoch)
         what = pending.frame["verb"], pending.frame["key"], pending.frame["body"]
-        call = Call(number, pending.caller, *what, self._beat.epoch, expires)
+        call = Call(number, pending.caller, *what, self._beat.epoch, expires, left)
         self._letters.append((CONTROLLER, call))
 
     def _answer(self, answer: Answer) -> None:

@@ -75,6 +75,7 @@ class Call(Tagged):
     body: bytes
     epoch: int
     expires: float
+    left: float = 0.0  # the seconds that its front would still wait, when it sent this copy
 
 
 class Answer(Tagged):

@@ -43,7 +43,8 @@ def test_a_call_is_resent_to_a_controller_that_is_heard_and_restated_for_a_new_o
     [first] = calls(front, 100.0)
     assert calls(front, 102.0) == []
     front.receive(CONTROLLER, Beat(1, 5002.0, 1.0), 102.0)
-    assert calls(front, 102.1) == [first]
+    [second] = calls(front, 102.1)
+    assert (second.id, second.key, second.expires) == (first.id, first.key, first.expires)
     front.receive(CONTROLLER, Beat(2, 70.0, 1.0), 103.0)
     [again] = calls(front, 103.0)
     assert (again.key, again.epoch, again.expires) == ("k", 2, pytest.approx(76.75))

@@ -20,6 +20,7 @@ from agents.controller.core import (
     reservations,
 )
 from agents.controller.core.feed import Subscription
+from agents.controller.core.refusals import Refusals
 from agents.controller.core.state import State, encode
 from agents.controller.core.stored import Archive, Changes, Snapshot
 from agents.controller.core.turns import Line, Turn
@@ -80,7 +81,7 @@ class Controller:
         self._waits = Waits()
         self._agents: deque[tuple[Peer, Message, float]] = deque()
         self._lines: dict[Class, Line] = {kind: Line() for kind in _BUDGETS}
-        self._refused: dict[tuple[str, int], tuple[Answer, float]] = {}
+        self._refusals = Refusals()
         self._saved: Changes | None = None
         self._heard_at = self._ticked_at = self._pinged_at = now
         _load(state, snapshot)
@@ -162,7 +163,7 @@ class Controller:
         if state.now - self._pinged_at >= _PING:
             self._pinged_at = state.now
             state.letters.append((BROKER, Ping()))
-        self._refused = {key: kept for key, kept in self._refused.items() if kept[1] > state.now}
+        self._refusals.tick(state.now)
         if state.store_error:
             return
         if clock.observe(state.meta, state.now, wall):
@@ -198,8 +199,10 @@ class Controller:
         if call.epoch != state.epoch or not state.now < call.expires:
             state.counted["timeout", "call"] += call.epoch == state.epoch
             return Expired(call.id, self._beat())
-        if (turn.front, call.id) in self._refused:
-            return self._refused[turn.front, call.id][0]
+        if refusal := self._refusals.answer_to(turn):
+            return refusal
+        if kind == "write" and self._refusals.overtaken(turn):
+            return Expired(call.id, self._beat())  # only a front that still waits sends it again
         try:
             ask = calls.request(state, call)
             if kind == "write":
@@ -220,8 +223,7 @@ class Controller:
         except MeshError as error:
             refusal = Answer(call.id, state.epoch, code=error.code, message=str(error))
             if kind == "write":
-                # Once the caller is told no, a late copy must not succeed.
-                self._refused[turn.front, call.id] = refusal, call.expires + 1
+                self._refusals.add(turn, refusal, state.now)
             return refusal
 
 
