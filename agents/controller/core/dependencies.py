@@ -182,9 +182,11 @@ def _judge(state: State, job: Job, conditions: tuple[Dependency, ...]) -> None:
     remaining, cause = _weigh(state, job, state.spec(job), conditions)
     if cause:
         # It keeps its conditions, for a rerun to judge afresh.
-        cancel.withdraw(
-            state, targets.all_of(job), Outcome("dependency_failed", cause), "controller"
-        )
+        why = Outcome("dependency_failed", cause)
+        if job.tasks:  # those that started did so before an update set the condition
+            arrays.cancel(state, job, job.tasks.indexes, why, "controller")
+        else:
+            cancel.withdraw(state, targets.all_of(job), why, "controller")
     elif remaining != job.waits_for:
         # Two conditions may name one job, which stays watched while either is open.
         still = {(each.job, each.index) for each in remaining}
