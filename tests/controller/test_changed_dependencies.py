@@ -1,5 +1,8 @@
 """Dependencies that an update or a rerun brings in, long after the submission."""
 
+import pytest
+
+from mesh.errors import InvalidError
 from tests.controller.rig import Rig
 
 
@@ -12,3 +15,16 @@ def test_a_new_dependency_that_fails_spares_the_tasks_that_have_started():
     rig.end(f"{array}_1")
     rig.change("rerun", f"{array}_1")
     assert rig.state(f"{array}_1") == "running"
+
+
+def test_a_rerun_that_would_close_a_cycle_is_refused():
+    rig = Rig()
+    rig.submit(name="same")
+    first, second = rig.submit(name="same", hold=True), rig.submit(name="same", hold=True)
+    rig.call("update", id=first, dependency=f"afterany:{second}")
+    rig.change("cancel", first)
+    rig.call("update", id=second, dependency="singleton")
+    with pytest.raises(InvalidError, match="cycle"):
+        rig.change("rerun", first)
+    rig.change("cancel", second)
+    assert rig.change("rerun", first)["changed"] == [first]

@@ -96,7 +96,7 @@ def awaited(
 
 
 def check_no_cycle(state: State, job: Job, spec: Spec, conditions: tuple[Dependency, ...]) -> None:
-    """Only an update can close one: a new job can name only older ones."""
+    """Only an update or a rerun can close one: a new job can name only older ones."""
     # Under its new name, the later singletons of that name would wait for it.
     behind = {n for n in state.singletons.get((spec.kind.user, spec.name), ()) if n > job.id}
     ahead, seen = list(awaited(state, job, spec, conditions)), set()

@@ -1,6 +1,15 @@
 """Rerun: the same id and the next attempt, which starts once the last one is gone."""
 
-from agents.controller.core import admission, arrays, attempts, changing, checks, queueing, targets
+from agents.controller.core import (
+    admission,
+    arrays,
+    attempts,
+    changing,
+    checks,
+    dependencies,
+    queueing,
+    targets,
+)
 from agents.controller.core.state import State
 from agents.controller.core.targets import PAGE, Target
 from mesh.errors import InvalidError, MeshError
@@ -53,6 +62,9 @@ def _check(state: State, caller: Caller, target: Target) -> None:
         unstarted = job.state in WAITING and not job.attempts
     if unstarted:
         raise InvalidError(f"job {target.label} hasn't started yet. `mesh why` says why.")
+    if job.state in ENDED:
+        # It kept the conditions that it never met, and they may have come to wait for it.
+        dependencies.check_no_cycle(state, job, spec, job.waits_for)
 
 
 def _tasks(state: State, caller: Caller, target: Target, page: list[Job]) -> bool:
