@@ -1,0 +1,156 @@
+"""The faults. Each run picks a few kinds, since all at once would hide most of them."""
+
+from functools import partial
+
+_MISHAPS = [
+    "crash before a commit",
+    "crash after a commit",
+    "failure before a commit",
+    "failure after a commit",
+]
+
+
+class Faults:
+    def __init__(self, world, store, nodes, users):
+        self._world = world
+        self._random = world.random
+        self._store = store
+        self._nodes = nodes
+        self._users = users
+        self._others = [each for each in world.processes.values() if each not in nodes]
+        self._cures = []
+        central = [
+            partial(self._crash, self._others),
+            partial(self._freeze, self._others),
+            self._broker_outage,
+            self._commit_mishap,
+            self._full_store,
+            self._clock_step,
+        ]
+        at_nodes = [
+            partial(self._crash, nodes),
+            partial(self._freeze, nodes),
+            self._partition,
+            self._congestion,
+            self._overtaking,
+            self._launcher_death,
+            self._launcher_freeze,
+            self._refusals,
+            self._reboot,
+        ]
+        self.spare_nodes = world.chance(0.15)
+        kinds = central if self.spare_nodes else central + at_nodes
+        self._kinds = self._random.sample(kinds, self._random.randint(1, 6))
+        if not self.spare_nodes:
+            world.loss = self._random.choice([0.0, 0.03, 0.2])
+            world.repetition = self._random.choice([0.0, 0.1, 0.5])
+            world.lateness = self._random.choice([0.0, 0.03, 0.2])
+
+    def strike(self):
+        if self._kinds:
+            self._random.choice(self._kinds)()
+
+    def follow(self, _):
+        """A job has just been placed, so its launch is on the way."""
+        if self._world.chance(0.08):
+            self._world.later(self._random.random() * 0.01, self.strike)
+
+    def end(self):
+        world = self._world
+        world.note("faults end")
+        self._kinds = []
+        world.loss = world.repetition = world.lateness = 0.0
+        self._store.mishap = ""
+        for cure in list(self._cures):
+            self._cure(cure)
+
+    def _spell(self, cure):
+        """Short, or long enough to lose a node."""
+        self._cures.append(cure)
+        seconds = self._random.random() * self._random.choice([0.3, 2, 8])
+        self._world.later(seconds, self._cure, cure)
+
+    def _cure(self, cure):
+        if cure in self._cures:
+            self._cures.remove(cure)
+            cure()
+
+    def _pick(self, what, among):
+        process = self._random.choice(among)
+        self._world.note(what.format(process.peer.role), process.name)
+        return process
+
+    def _crash(self, among):
+        process = self._pick("{} crash", among)
+        process.crash()
+        self._spell(process.start)
+
+    def _freeze(self, among):
+        process = self._pick("{} freeze", among)
+        process.freeze()
+        self._spell(process.thaw)
+
+    def _partition(self):
+        process = self._pick("partition", self._nodes * 2 + self._others)
+        ways = self._random.choice([["in"], ["out"], ["in", "out"]])
+        cuts = {(process.name, way) for way in ways}
+        self._world.cut_off |= cuts
+        self._spell(partial(self._world.cut_off.difference_update, cuts))
+
+    def _congestion(self):
+        self._world.note("congestion")
+        self._world.congested = True
+        self._spell(partial(setattr, self._world, "congested", False))
+
+    def _overtaking(self):
+        """A request is held up, its front dies, and the command's second copy gets there first."""
+        world = self._world
+        world.note("overtaking")
+        self._users.change_queue()
+        world.later(0.015, setattr, world, "congested", True)
+        world.later(0.03, setattr, world, "congested", False)
+        for login in [each for each in self._others if each.peer.role == "login"]:
+            world.later(0.03, login.crash)
+            world.later(0.04, login.start)
+
+    def _broker_outage(self):
+        self._world.note("broker outage")
+        self._world.broker_up = False
+        self._spell(self._restart_broker)
+
+    def _restart_broker(self):
+        self._world.broker_up = True
+        for process in self._world.processes.values():
+            if process.alive:
+                self._world.join(process)
+
+    def _commit_mishap(self):
+        self._store.mishap = self._random.choice(_MISHAPS)
+
+    def _full_store(self):
+        self._store.full = True
+        self._spell(partial(setattr, self._store, "full", False))
+
+    def _clock_step(self):
+        step = self._random.choice([-86400, -3600, -5, 5, 3600, 86400])
+        self._world.note("clock step", step)
+        self._world.wall_offset += step
+
+    def _launcher_death(self):
+        self._pick("launcher death", self._nodes).launcher.die()
+
+    def _launcher_freeze(self):
+        launcher = self._pick("launcher freeze", self._nodes).launcher
+        launcher.freeze()
+        self._spell(launcher.thaw)
+
+    def _refusals(self):
+        launcher = self._pick("refusals", self._nodes).launcher
+        launcher.refusing = True
+        self._spell(partial(setattr, launcher, "refusing", False))
+
+    def _reboot(self):
+        node = self._pick("reboot", self._nodes)
+        node.crash()
+        node.launcher.reboot(spool_survives=self._world.chance(0.5))
+        self._spell(node.start)

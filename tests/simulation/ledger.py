@@ -1,0 +1,161 @@
+"""Follows every commit and every run, and holds them to what users asked and were told."""
+
+from collections import Counter, defaultdict
+
+import msgspec
+
+from mesh.model import ranges
+from mesh.model.ids import parse_id
+from mesh.model.jobs import Spec
+from mesh.model.states import ACTIVE, ENDED
+from tests.simulation.past import Past
+from tests.simulation.world import require
+
+
+class Ledger:
+    def __init__(self, world):
+        self.commands = {}  # by key
+        self.by_key = {}  # the job that each submission made
+        self.jobs = {}  # as last committed
+        self.runs = {}  # by (job, attempt): what truly started
+        self.past = Past()
+        self.nodes_may_be_lost = True
+        self.on_placement = []  # each is called with the job
+        self._world = world
+        self._specs = {}
+        self._dependencies = {}  # by job, as its owner wrote them
+        self._reruns = Counter()  # by job or array
+
+    def spec(self, job):
+        return self._specs[job.spec]
+
+    def ran(self, which, run):
+        number, attempt = which
+        job = self.jobs.get(number)
+        require(
+            job
+            and attempt <= len(job.attempts)
+            and job.attempts[attempt - 1].slots[0].node == run.node,
+            "a launch rests on a commit",
+            (run.node, which),
+        )
+        require(which not in self.runs, "no attempt starts twice", which)
+        self.runs[which] = run
+        if not self.spec(job).requeue:
+            runs = sum((number, each.number) in self.runs for each in job.attempts)
+            allowed = 1 + self._reruns[job.array or number]
+            require(runs <= allowed, "a job that mustn't be requeued runs at most once", job)
+
+    def committed(self, store, changes):
+        commands = [self._took_effect(key) for _, key in changes.receipts]
+        rerun = [parse_id(each.ask["ids"][0]).job for each in commands if each.verb == "rerun"]
+        self._reruns.update(rerun)
+        events = defaultdict(dict)
+        for event in changes.events:
+            self._world.note(f"event {event.event}", event.job, event.attempt, event.detail)
+            events[event.job].setdefault(event.event, []).append(event)
+
+        before = self.jobs
+        changed = [store.job(number) for number in sorted(changes.jobs)]
+        self.jobs = before | {job.id: job for job in changed}
+        for job in changed:
+            if job.spec not in self._specs:
+                self._specs[job.spec] = msgspec.msgpack.decode(store.blob(job.spec), type=Spec)
+            self.past.learn(job, events[job.id])
+        for job in changed:
+            old = before.get(job.id)
+            if old:
+                self._check_change(old, job, (job.array or job.id) in rerun)
+            else:
+                self._check_new(job, before)
+            self._check_attempts(old, job, events[job.id])
+            if len(job.attempts) > (len(old.attempts) if old else 0):
+                self._check_placement(old, job, before)
+                for action in self.on_placement:
+                    action(job)
+        # Only now, since a turn places jobs before it serves writes.
+        for each in commands:
+            if each.verb == "update" and "dependency" in each.ask:
+                self._dependencies[parse_id(each.ask["id"]).job] = each.ask["dependency"]
+
+    def _took_effect(self, key):
+        command = self.commands[key]
+        require(command.waiting, "a refused or expired request never takes effect", key)
+        require(not command.took_effect_in, "a request takes effect once", key)
+        command.took_effect_in = command.tries
+        return command
+
+    def _check_new(self, job, before):
+        require(job.id > max(before, default=0), "ids are never reused", job)
+        if job.array is None:
+            key = self.spec(job).comment
+            require(key not in self.by_key, "a key makes one job", key)
+            self.by_key[key] = job.id
+            self._dependencies[job.id] = self.commands[key].ask.get("dependency", "")
+
+    def _check_change(self, old, job, rerun):
+        was, now = ((self.spec(j).comment, j.array, j.index, j.submitted_at) for j in (old, job))
+        require(was == now, "ids are never reused", old, job)
+        for attempt in old.attempts:
+            kept = attempt in job.attempts or not attempt.outcome
+            require(kept, "an attempt that has ended never changes", old, job)
+        if rerun:
+            return
+        if old.state in ENDED:
+            was, now = ((j.state, j.exit_code, j.attempts) for j in (old, job))
+            require(was == now, "only a rerun changes a final state", old, job)
+        if old.tasks:
+            revived = ranges.without(old.tasks.cancelled, job.tasks.cancelled)
+            require(not revived, "only a rerun changes a final state", old, job)
+
+    def _check_attempts(self, old, job, events):
+        current = [each for each in job.attempts if not each.outcome]
+        expected = job.attempts[-1:] if job.state in ACTIVE else []
+        require(current == expected, "a job has one current attempt", job)
+        given_up = {e.attempt for e in events.get("ended", []) if e.source == "controller"}
+        for attempt in job.attempts:
+            if old and attempt in old.attempts:
+                continue
+            run, outcome = self.runs.get((job.id, attempt.number)), attempt.outcome
+            require(run or attempt.started_at is None, "a recorded start is true", job)
+            spared = not attempt.stop or attempt.stop.code != "dependency_failed"
+            require(spared, "a dependency that fails stops nothing that has started", job)
+            if outcome is None:
+                continue
+            self._world.seen[f"outcome {outcome.code}"] += 1
+            require(
+                self.nodes_may_be_lost or outcome.code != "node_lost",
+                "others' outages never count against a node",
+                job,
+            )
+            if attempt.number in given_up:
+                continue
+            if run:
+                true = run.end and run.end["exit_code"] == outcome.exit_code
+                require(true and outcome.code != "refused", "a recorded end is true", job, run.end)
+            else:
+                require(outcome.exit_code is None, "a recorded end is true", job)
+
+    def _check_placement(self, old, job, before):
+        whole = before[job.array or job.id]  # as the turn found it
+        if old is None:
+            require(ranges.contains(whole.tasks.pending, job.index), "only pending jobs start", job)
+        else:
+            require(old.state not in ENDED | {"held"}, "only pending jobs start", old, job)
+        begin = self.spec(old or whole).begin
+        require(job.attempts[-1].placed_at >= begin, "no job starts before its begin time", job)
+        if whole.tasks and whole.tasks.throttle:
+            active = sum(j.array == whole.id and j.state in ACTIVE for j in self.jobs.values())
+            require(active <= whole.tasks.throttle, "a throttle is respected", whole)
+        if old is None or not old.attempts:
+            dependency, name = self._dependencies[whole.id], self._name(whole)
+            older = [
+                other.id
+                for other in self.jobs.values()
+                if other.id < whole.id and other.array is None and self._name(other) == name
+            ]
+            allowed = self.past.allows(dependency, job.index, older)
+            require(allowed, "a dependency is respected", dependency, job)
+
+    def _name(self, job):
+        return self.spec(job).uid, self.spec(job).name

@@ -1,0 +1,142 @@
+"""One seed's run: a small cluster, a spell of work and faults, and then calm until all is done."""
+
+import logging
+
+from agents.controller.core import queues, reasons
+from mesh.model.states import ENDED
+from mesh.protocol.messages import Inventory
+from mesh.settings import Settings
+from tests.simulation import recount
+from tests.simulation.faults import Faults
+from tests.simulation.launcher import Launcher
+from tests.simulation.ledger import Ledger
+from tests.simulation.processes import (
+    ControllerProcess,
+    LoginProcess,
+    NodeProcess,
+    SchedulerProcess,
+)
+from tests.simulation.store import FaultyStore
+from tests.simulation.users import OPERATOR, Users
+from tests.simulation.world import World, require
+
+_PATIENCE = 400  # seconds of calm; far more than all of a run's jobs take, one after another
+
+
+class SeedFailed(AssertionError):
+    pass
+
+
+def simulate(seed, trace=None):
+    """Returns a count of what happened."""
+    scenario = Scenario(seed, trace)
+    logging.disable(logging.ERROR)
+    try:
+        scenario.storm()
+        scenario.calm()
+    except Exception as error:
+        raise SeedFailed(
+            f"seed {seed} failed at {scenario.world.now:.3f} s: {type(error).__name__}: {error}\n"
+            f"Replay it: python -m tests.simulation.run --seeds 1 --first {seed} --trace"
+        ) from error
+    finally:
+        logging.disable(logging.NOTSET)
+        scenario.store.destroy()
+    return scenario.world.seen
+
+
+class Scenario:
+    def __init__(self, seed, trace):
+        self.world = world = World(seed, trace)
+        random = world.random
+        settings = Settings(
+            kill_wait=random.choice([0.2, 1.0]),
+            node_lost_after=random.choice([4.0, 6.0]),
+            stuck_after=2.0,
+            max_requeues=random.choice([1, 5]),
+            policy=random.choice(["default", "default", "easy", "fcfs"]),
+        )
+        self.ledger = ledger = Ledger(world)
+        self.store = FaultyStore(world, ledger)
+        self.controller = ControllerProcess(world, settings, self.store)
+        self.scheduler = SchedulerProcess(world)
+        logins = [LoginProcess(world, f"login{n}") for n in range(random.choice([1, 1, 1, 2]))]
+        self.nodes = []
+        for name in ["n1", "n2", "n3"][: random.choice([1, 2, 2, 3])]:
+            gpus = ("",) * random.randint(name == "n1", 2)
+            inventory = Inventory("boot", random.choice([2, 4]), 4 << 30, gpus, "cgroup")
+            self.nodes.append(NodeProcess(world, name, Launcher(world, ledger, name, inventory)))
+        self.users = Users(world, ledger, logins, [node.name for node in self.nodes])
+        self.faults = Faults(world, self.store, self.nodes, self.users)
+        ledger.nodes_may_be_lost = not self.faults.spare_nodes
+
+    def storm(self):
+        world, random = self.world, self.world.random
+        for process in world.processes.values():
+            world.later(random.random() * 0.1, process.start)
+        seconds = random.uniform(4, 12)
+        for _ in range(random.randint(4, 16)):
+            at = random.uniform(0.2, seconds)
+            # In bursts, so that requests meet each other and the faults.
+            for _ in range(random.choice([1, 1, 2, 3])):
+                world.later(at + random.random() * 0.03, self.users.act)
+            if world.chance(0.25):
+                world.later(at + random.random() * 0.03, self.faults.strike)
+        for _ in range(random.randint(0, 4)):
+            world.later(random.uniform(0.2, seconds), self.faults.strike)
+        self.ledger.on_placement = [self.users.follow, self.faults.follow]
+        world.run_for(seconds + 0.1)
+        self.ledger.on_placement = []
+        self.faults.end()
+
+    def calm(self):
+        self.world.run_for(1.0)  # for what users had already set their minds on
+        for _ in range(_PATIENCE):
+            self.world.run_for(1.0)
+            if not (unsettled := self._unsettled()):
+                break
+            if self.controller.alive and not self.users.open:
+                self._tidy()
+        require(not unsettled, "once faults stop, everything settles", unsettled)
+        recount.check_tables(self.controller.state)
+        recount.check_against_store(self.controller.state, self.store)
+        stored = {job.id: job for job in self.store.jobs(0, len(self.ledger.jobs) + 1)}
+        require(stored == self.ledger.jobs, "no acknowledged job is lost", stored)
+        for job in stored.values():
+            require(job.state in ENDED, "every job ends", job)
+            require(job.tasks or (job.code and job.reason), "every end has a reason", job)
+            recount.check_history(self.store, job)
+
+    def _tidy(self):
+        """The operator undoes holds, drains and limits, so that no job has cause to wait."""
+        state = self.controller.state
+        held = [j for j in state.jobs.values() if j.state == "held" or (j.tasks and j.tasks.held)]
+        for job in held:
+            require(all(reasons.of(state, job, "held")), "a held job has a reason", job)
+        if held:
+            self.users.ask(OPERATOR, "release", {"ids": [job.label for job in held]})
+        # A step of the wall clock can put a begin time a day away.
+        for job in state.jobs.values() if self.world.seen["clock step"] else ():
+            if job.not_before > state.now + 100:
+                self.users.ask(OPERATOR, "update", {"id": job.label, "begin": 0})
+        if state.queues.get("batch") != queues.FIRST:
+            self.users.set_queue()
+        if drained := [name for name, node in state.nodes.items() if node.drain]:
+            self.users.ask(OPERATOR, "change_nodes", {"action": "resume", "names": drained})
+
+    def _unsettled(self):
+        if not self.controller.alive or self.users.open:
+            return "a command or the controller"
+        state = self.controller.state
+        if state.jobs:
+            return state.jobs
+        left = state.dependents, state.namesakes, state.singletons, state.avoid, state.store_error
+        if any(left) or not self.scheduler.core.ready:
+            return "the controller's tables or the scheduler", left
+        for node in self.nodes:
+            contact, launcher = state.contacts.get(node.name), node.launcher
+            if not contact or contact.health != "up" or state.nodes[node.name].drain:
+                return node.name, contact
+            if not node.core or node.core.attempts or launcher.live or launcher.ended:
+                return node.name, launcher.greet()
+        return None

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import run
+from tests.simulation.scenario import simulate
+
+BATCH = 50
+MUST_HAPPEN = {
+    *("lost", "repeated", "delayed", "partition", "broker outage", "clock step", "reboot"),
+    *("congestion", "overtaking"),
+    *(f"{role} crash" for role in ("controller", "scheduler", "login", "node")),
+    *(f"{role} freeze" for role in ("controller", "scheduler", "login", "node", "launcher")),
+    *(f"{what} {when} a commit" for what in ("crash", "failure") for when in ("before", "after")),
+    *("write to a full store", "launcher death", "refused launch"),
+    *(f"answer {code}" for code in ("ok", "invalid", "unanswered", "unavailable")),
+    *(f"event {name}" for name in ("held", "released", "rerun", "updated", "dependency met")),
+    *(f"outcome {code}" for code in ("success", "cancelled", "time_limit", "node_lost", "rerun")),
+}
+
+
+def test_the_first_seeds_keep_every_promise_and_meet_every_fault():
+    seen = sum(map(simulate, range(3 * BATCH)), Counter())
+    assert MUST_HAPPEN - seen.keys() == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(3 * BATCH, 16 * BATCH, BATCH))
+def test_further_seeds_keep_every_promise(first):
+    seen = sum(map(simulate, range(first, first + BATCH)), Counter())
+    assert seen["run"] > BATCH
+
+
+def test_a_seed_replays_exactly_whatever_the_hash_seed():
+    def trace(hash_seed):
+        done = subprocess.run(
+            [sys.executable, "-m", run.__name__, "--seeds", "5", "--trace"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        return done.stdout.splitlines()[:-1]  # the last line has the time taken
+
+    first = trace("1")
+    assert len(first) > 1000
+    assert trace("2") == first

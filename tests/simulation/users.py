@@ -1,0 +1,203 @@
+"""What users and the operator ask for, and whether the answers are true."""
+
+from itertools import count
+
+from mesh.model import ranges
+from mesh.model.states import ENDED
+from mesh.protocol.messages import Caller
+from tests.simulation.commands import Command
+from tests.simulation.world import require
+
+OPERATOR = Caller(0, 0, "root")
+_USERS = [Caller(1001, 1001, "ana"), Caller(1002, 1002, "ben")]
+_CONDITIONS = ["after", "afterok", "afternotok", "afterany"]
+
+
+class Users:
+    """Every request fits the whole cluster, so every job can end."""
+
+    def __init__(self, world, ledger, logins, nodes):
+        self.world = world
+        self.connections = count(1)
+        self.open = 0  # commands that haven't finished
+        self._ledger = ledger
+        self._logins = logins
+        self._nodes = nodes
+        self._random = random = world.random
+        self._keys = count(1)
+        self._known = []  # (id, owner, size of the array) of acknowledged jobs
+        actions = [self._cancel, self._hold, self._release, self._rerun, self._update]
+        actions += [self._drain, self.change_queue, self._read]
+        self._actions = [self._submit, *actions]
+        self._weights = [6, *(random.choice([0, 1, 1, 4]) for _ in actions)]
+        self._impatience = random.choice([0.0, 0.1, 0.4])
+
+    def act(self):
+        [action] = self._random.choices(self._actions, self._weights)
+        (action if self._known else self._submit)()
+
+    def ask(self, caller, verb, ask):
+        key = f"k{next(self._keys)}"
+        if verb == "submit":
+            ask["comment"] = key  # by which the ledger tells whose job it is
+        command = Command(self, self._random.choice(self._logins), caller, verb, ask, key)
+        self._ledger.commands[key] = command
+        self.open += 1
+        command.begin()
+
+    def answered(self, command, view):
+        ledger = self._ledger
+        if command.verb == "submit":
+            number = ledger.by_key.get(command.key)
+            require(view["number"] == number, "a key names one job", command.key, view)
+            tasks = ledger.jobs[number].tasks
+            self._known.append((number, command.caller, ranges.size(tasks.indexes) if tasks else 0))
+        elif command.verb == "history":
+            times = [event["at"] for event in view["events"]]
+            require(times and times == sorted(times), "history is in order", view)
+        elif command.verb == "why":
+            require(view["lines"], "there is always a reason", view)
+        elif command.verb == "jobs":
+            for row in view["jobs"]:
+                if row["state"] in ENDED | {"pending", "held"}:
+                    require(row["reason"] and row["reason_code"], "there is always a reason", row)
+        elif command.verb == "wait" and view["done"]:
+            [name] = command.ask["ids"]
+            require(ledger.past.met("afterany", name), "a wait ends only after its job", name)
+
+    def _submit(self):
+        random, chance = self._random, self.world.chance
+        seconds = random.choice([0.001, 0.1, 0.5, 1, 2, 4])
+        command = seconds, random.choice([0, 0, 0, 3]), int(chance(0.3))
+        group = {"cpus": random.choice([1, 1, 2])}
+        ask = {
+            "argv": [str(word).encode() for word in command],
+            "cwd": b"/",
+            "environment": random.choice([b"A=1\0", b"A=2\0"]),
+            "name": random.choice("xy"),
+            "groups": [group],
+        }
+        if chance(0.2):
+            group["gpus"] = 1
+        elif chance(0.25):
+            group["count"] = random.randint(1, len(self._nodes))
+        if chance(0.2):
+            group["mem"] = random.randint(1, 4) << 30
+        size = random.randint(1, 4) if chance(0.3) else 0
+        if size:
+            ask["array"] = f"1-{size}{random.choice(['', '%1', '%2'])}"
+        options = {
+            "requeue": False,
+            "hold": True,
+            "exclusive": True,
+            "script": b"#!/bin/sh\n",
+            "time": random.randint(1, 3),
+            "begin": self._soon(),
+        }
+        ask |= {name: value for name, value in options.items() if chance(0.15)}
+        if chance(0.35):
+            ask["dependency"] = self._dependency(size)
+        self.ask(random.choice(_USERS), "submit", ask)
+
+    def _soon(self):
+        return self.world.wall_offset + self.world.now + self._random.random() * 3
+
+    def _dependency(self, size):
+        random, chance = self._random, self.world.chance
+        parts = []
+        for _ in range(random.choice([1, 1, 2])):
+            arrays = [number for number, _, tasks in self._known if tasks >= size > 0]
+            if not self._known or chance(0.2):
+                parts.append("singleton")
+            elif arrays and chance(0.6):
+                parts.append(f"aftercorr:{random.choice(arrays)}")
+            else:
+                kind = random.choice(_CONDITIONS)
+                delay = "+1" if kind == "after" and chance(0.01) else ""
+                parts.append(f"{kind}:{self._target(several=False)[0]}{delay}")
+        return random.choice(",,?").join(parts)
+
+    def _target(self, several=True):
+        """An id, mostly a recent one, and someone who may change the job."""
+        random, chance = self._random, self.world.chance
+        number, owner, size = random.choice(self._known[-3:] if chance(0.6) else self._known)
+        name = str(number)
+        if size and chance(0.5):
+            index = random.randint(1, size)
+            name += f"_[{index}-{size}]" if several and chance(0.3) else f"_{index}"
+        return name, OPERATOR if chance(0.15) else owner
+
+    def _change(self, verb):
+        name, caller = self._target()
+        if verb != "rerun" and self.world.chance(0.1):
+            self.ask(caller, verb, {"name": self._random.choice("xy")})
+        else:
+            self.ask(caller, verb, {"ids": [name]})
+
+    def _cancel(self):
+        self._change("cancel")
+
+    def _hold(self):
+        self._change("hold")
+
+    def _release(self):
+        self._change("release")
+
+    def _rerun(self):
+        self._change("rerun")
+
+    def follow(self, job):
+        """A job has just been placed, which is when a change most often meets another message."""
+        if self.world.chance(self._impatience):
+            ask = {"ids": [job.label]}
+            verb = self._random.choice(["rerun", "rerun", "cancel", "hold", "update"])
+            if verb == "update":
+                ask = {"id": str(job.array or job.id), "dependency": self._dependency(0)}
+            self.world.later(self._random.random() ** 3, self.ask, OPERATOR, verb, ask)
+
+    def _update(self):
+        random = self._random
+        name, caller = self._target(several=False)
+        changes = [
+            ("cpus", random.randint(1, 2)),
+            ("time", random.randint(0, 3)),
+            ("nice", 5),
+            ("name", f"renamed{next(self._keys)}"),
+            ("throttle", random.randint(0, 2)),
+            ("begin", random.choice([0, self._soon()])),
+            ("dependency", ""),
+            ("dependency", self._dependency(random.randint(0, 1))),
+            ("dependency", self._dependency(0)),
+        ]
+        self.ask(caller, "update", dict([("id", name), random.choice(changes)]))
+
+    def _drain(self):
+        action, node = self._random.choice(["drain", "resume"]), self._random.choice(self._nodes)
+        self.ask(OPERATOR, "change_nodes", {"action": action, "names": [node], "reason": "repairs"})
+
+    def change_queue(self):
+        """For a moment, so that one copy of a request is refused and the next might not be."""
+        setting = self._random.choice(
+            ["enabled", "enabled", "started", "max_running", "max_queued"]
+        )
+        self.set_queue(**{setting: 1 if setting.startswith("max") else False})
+        self.world.later(0.02, self._submit)
+        self.world.later(self._random.random() * 2, self.set_queue)
+
+    def set_queue(self, **fields):
+        usual = {"enabled": True, "started": True, "max_running": 0, "max_queued": 0}
+        ask = {"action": "set", "name": "batch", "fields": usual | fields}
+        self.ask(OPERATOR, "change_queue", ask)
+
+    def _read(self):
+        name, caller = self._target()
+        reads = [
+            ("jobs", {"ended": self.world.chance(0.5)}),
+            ("jobs", {"ids": [name]}),
+            ("why", {"id": name}),
+            ("show", {"id": name}),
+            ("history", {"id": name}),
+            ("wait", {"ids": [name], "linger": 1.0}),
+            (self._random.choice(["status", "nodes", "queues", "shares"]), {}),
+        ]
+        self.ask(caller, *self._random.choice(reads))
