@@ -18,6 +18,7 @@ class Folder:
         self.socket = f"{self.path}/mesh.sock"
         self.keys = f"{self.path}/keys"
         self.store = f"{self.path}/store"
+        self.bin = f"{self.path}/bin"
         self.logs = f"{self.path}/logs"
         self.run = f"{self.path}/run"
         self.spool = f"{self.path}/spool"

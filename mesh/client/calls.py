@@ -31,6 +31,7 @@ _ENVELOPE_BYTES = 1 << 16
 # The writes of `mesh.protocol.requests.VERBS`, which takes too long to import.
 WRITES = frozenset(
     {"submit", "cancel", "hold", "release", "rerun", "update", "shutdown"}
+    | {"start_step", "finish", "signal", "configure"}
     | {"change_nodes", "change_queue", "change_account", "change_reservation"}
 )
 

@@ -7,12 +7,51 @@ from mesh.model.record import Record, Value
 from mesh.model.resources import Allocation, Kind
 from mesh.model.states import ACTIVE, ENDED, ENDS, JobState
 
+# Whom a signal reaches: the first process of the job's own command, its steps' tasks, or everything.
+Scope = Literal["batch", "steps", "all"]
+
 
 class Attachment(Value, frozen=True):
     """Where a job's streams go: a channel of the command that waits on `host`."""
 
     host: str
     channel: bytes
+
+
+class Notice(Value, frozen=True):
+    """A signal for a job, sent `before` seconds ahead of its time limit or on request."""
+
+    signal: int
+    scope: Scope = "all"
+    before: int = 0
+
+
+class StepSpec(Value, frozen=True):
+    """What a step was asked to run. See `mesh.protocol.requests.StepAsk`."""
+
+    name: str
+    argv: tuple[bytes, ...]
+    cwd: bytes
+    environment: bytes  # a hash
+    attachment: Attachment
+    variables: tuple[bytes, ...] = ()
+    tasks: int = 0
+    nodes: int = 0
+    tasks_per_node: int = 0
+    cpus: int = 0
+    on: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    share: Literal["overlap", "exact", "whole"] = "overlap"
+    time_limit: int = 0
+    input: bytes = b""
+    output: bytes = b""
+    error: bytes = b""
+    truncate: bool = False
+    umask: int = 0o022
+    rlimits: tuple[tuple[str, int], ...] = ()
+    kill_on_bad_exit: bool = False
+    io: tuple[tuple[str, int], ...] = ()
+    dialect: str = ""
 
 
 class Spec(Value, frozen=True):
@@ -40,6 +79,11 @@ class Spec(Value, frozen=True):
     comment: str = ""
     host: str = ""  # where it was submitted
     attachment: Attachment | None = None
+    # With no command and no script it only holds its nodes, for steps; this one, if any, is its first.
+    step: StepSpec | None = None
+    warning: Notice | None = None
+    dialect: str = ""  # "slurm" or "pbs": whose variables it gets besides ours
+    labels: tuple[tuple[str, str], ...] = ()  # kept for a dialect to show; they change nothing
 
 
 class Dependency(Value, frozen=True):
@@ -59,29 +103,40 @@ class Outcome(Value, frozen=True):
     elapsed: float = 0.0  # on the node's own monotonic clock
     cpu_time: float = 0.0
     peak_mem: int = 0
+    node: str = ""  # where it came from
 
 
 class Step(Record):
-    """Tasks started inside an attempt's allocation."""
+    """Tasks started inside an attempt's allocation. It is stored apart: a job may have thousands."""
 
+    job: int
+    attempt: int
     number: int
-    name: str
-    slots: Allocation
-    started_at: float
+    spec: bytes  # its hash
+    submitted_at: float
+    slots: Allocation = ()  # in the order of ranks; empty while it waits for CPUs
+    open: list[str] = []  # the nodes on which it hasn't ended
+    started_at: float | None = None
+    stop: Outcome | None = None  # why it is being stopped
+    stopped_at: float | None = None
+    outcome: Outcome | None = None  # the worst so far
     ended_at: float | None = None
-    outcome: Outcome | None = None
 
 
 class Attempt(Record):
+    """It is launched on all of its nodes. The first runs its command; the rest only hold steps."""
+
     number: int
     slots: Allocation
     placed_at: float
+    open: list[str] = []  # the nodes on which it hasn't ended, and which it still holds
     started_at: float | None = None
     stop: Outcome | None = None  # why it is being stopped, which outranks how it then exits
     stopped_at: float | None = None
+    found: Outcome | None = None  # how it ended on its first node
     ended_at: float | None = None
     outcome: Outcome | None = None
-    steps: list[Step] = []
+    steps: int = 0  # how many it has had
 
 
 class Tasks(Record):

@@ -30,3 +30,11 @@ class Node(Value, frozen=True):
     features: tuple[str, ...] = ()
     boot: str = ""  # the kernel's boot id, which tells a reboot from an agent's restart
     drain: Drain | None = None
+
+
+class Expected(Value, frozen=True):
+    """What a node that hasn't joined yet is to have when it does."""
+
+    name: str
+    features: tuple[str, ...] = ()
+    drain: Drain | None = None

@@ -12,6 +12,7 @@ To the launcher:
     ("start", key, Start)       ignored if it knows the key
     ("stop", key, grace)        SIGTERM to every process, and SIGKILL after `grace` seconds; a
                                 repeat can only bring that forward; ignored for an unknown key
+    ("signal", key, number, scope)      see `mesh.model.jobs.Scope`; a step's key reaches its tasks
     ("forget", key)             the end is stored, so its record can go
     ("stream", key, fd, kind, offset, data)     see local.StreamFrame
     ("ping",)
@@ -35,11 +36,34 @@ VERSION = 1
 LOCK = "launcher.lock"
 SOCKET = f"launcher-{VERSION}.sock"
 
-Key = tuple[str, int, int]  # node, job, attempt
+# Node, job and attempt; and for a step within that attempt, its number.
+Key = tuple[str, int, int] | tuple[str, int, int, int]
 Route = tuple[str, bytes, int]  # an attached job's host, channel and owner's uid
 
 
+class Part(TypedDict):
+    """See `mesh.protocol.messages.Part`."""
+
+    step: int
+    first_rank: int
+    tasks: int
+    size: int
+    node_index: int
+    nodes: int
+    kill_on_bad_exit: bool
+    io: tuple[tuple[str, int], ...]
+    rank_variables: tuple[bytes, ...]
+    local_rank_variables: tuple[bytes, ...]
+    defaults: tuple[bytes, ...]
+
+
 class Start(TypedDict):
+    """With no argv and no script, an attempt only holds its place on the node until it is stopped.
+
+    A step starts only within a live attempt of its node, and ends before that does. In its paths,
+    %t (or %4t) stands for each task's rank and %% for a percent sign.
+    """
+
     user: str
     uid: int
     gid: int
@@ -61,6 +85,11 @@ class Start(TypedDict):
     cpus: int
     mem: int
     route: Route | None
+    part: Part | None
+    warning: tuple[int, str, int] | None  # a signal, its scope, and seconds ahead of the time limit
+    files: dict[bytes, bytes]  # by variable: the text of a file whose path it is to hold
+    # A folder of commands for PATH: first if the flag is set, else last. Not added twice.
+    commands: tuple[bytes, bool]
 
 
 class End(TypedDict):

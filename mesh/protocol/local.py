@@ -44,6 +44,7 @@ class StreamFrame(TypedDict):
     node: str  # where it came from, or where it goes
     job: int
     attempt: int
+    step: NotRequired[int]
     fd: int
     kind: Literal["data", "end", "ack", "resend"]
     offset: int

@@ -4,12 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mesh.model.jobs import Attachment, Outcome
+from mesh.model.jobs import Attachment, Notice, Outcome
 from mesh.model.nodes import Health, Node
 from mesh.model.queues import Queue, Reservation
 from mesh.model.record import Record, Value
 from mesh.model.resources import Allocation, Kind
 from mesh.model.shares import Account, Member
+
+NO_STEP = -1  # a message about the attempt itself
 
 Role = Literal["broker", "controller", "scheduler", "login", "node"]
 
@@ -104,6 +106,7 @@ class Stream(Tagged):
     kind: Literal["data", "end", "ack", "resend"]
     offset: int
     data: bytes = b""
+    step: int = NO_STEP
 
 
 # Between the controller and nodes. A session is one life of a node's core. Orders are numbered and
@@ -111,7 +114,25 @@ class Stream(Tagged):
 # lateness into loss, which resending mends, so a late launch can't revive a finished attempt.
 
 
+class Part(Value, frozen=True):
+    """One node's share of a step. It says nothing of the other nodes, so its size is fixed."""
+
+    step: int
+    first_rank: int
+    tasks: int
+    size: int  # tasks on all nodes
+    node_index: int
+    nodes: int
+    kill_on_bad_exit: bool
+    io: tuple[tuple[str, int], ...]
+    rank_variables: tuple[bytes, ...]  # names to set to each task's rank
+    local_rank_variables: tuple[bytes, ...]
+    defaults: tuple[bytes, ...]  # NAME=VALUE, to set only where the user hasn't
+
+
 class Launch(Record):
+    """An attempt on one of its nodes, or with `part` a step within that attempt."""
+
     job: int
     attempt: int
     user: str
@@ -133,6 +154,10 @@ class Launch(Record):
     script: bytes = b""
     truncate: bool = False
     attachment: Attachment | None = None
+    part: Part | None = None
+    warning: Notice | None = None
+    files: dict[bytes, bytes] = {}  # by variable: the text of a file whose path it is to hold
+    dialect: str = ""
     blobs: dict[bytes, bytes] = {}  # by hash: those that the node isn't known to have
 
 
@@ -140,6 +165,17 @@ class Stop(Value, frozen=True):
     job: int
     attempt: int
     grace: float  # seconds from SIGTERM to SIGKILL
+    step: int = NO_STEP
+
+
+class Signalling(Value, frozen=True):
+    """Resent until the node reports `number`, and delivered once."""
+
+    number: int
+    job: int
+    attempt: int
+    step: int
+    notice: Notice
 
 
 class Orders(Tagged):
@@ -153,7 +189,8 @@ class Orders(Tagged):
     sync: bool = False  # asks for a full report
     launches: list[Launch] = []
     stops: list[Stop] = []
-    forgets: list[tuple[int, int]] = []  # (job, attempt) whose ends are stored
+    signals: list[Signalling] = []
+    forgets: list[tuple[int, int, int]] = []  # (job, attempt, step) whose ends are stored
 
 
 class AttemptReport(Value, frozen=True):
@@ -164,6 +201,7 @@ class AttemptReport(Value, frozen=True):
     outcome: Outcome | None = None
     note: str = ""  # something for the job's history
     survivors: str = ""  # processes that SIGKILL didn't end
+    step: int = NO_STEP
 
 
 class Inventory(Value, frozen=True):
@@ -172,6 +210,7 @@ class Inventory(Value, frozen=True):
     mem: int
     gpus: tuple[str, ...] = ()
     containment: str = ""
+    address: str = "127.0.0.1"  # at which other nodes reach it
 
 
 class Report(Tagged):
@@ -185,6 +224,7 @@ class Report(Tagged):
     inventory: Inventory | None = None
     heartbeat: bool = False  # wants an answer
     fault: str = ""  # why it can't work, although it can talk
+    signalled: list[int] = []
 
 
 # Between the controller and the scheduler. Each change states a thing's whole new value.

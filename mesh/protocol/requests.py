@@ -27,6 +27,47 @@ class LooseAsk(TypedDict, total=False):
     max_nodes: int
 
 
+class StepAsk(TypedDict, total=False):
+    """Tasks to start in a job's allocation. For "start_step" it is answered with a StepView.
+
+    Ranks fill the nodes in blocks. With none of `tasks`, `nodes` and `tasks_per_node`, it has the
+    tasks that the job asked for, on all of its nodes. With `nodes` alone, it has one on each.
+    """
+
+    job: str  # absent within a Submit
+    argv: Required[list[bytes]]
+    cwd: Required[bytes]
+    environment: Required[bytes]
+    channel: Required[bytes]  # of the command's AttachFrame; the step is stopped when it closes
+    variables: list[bytes]
+    name: str
+    tasks: int
+    nodes: int
+    tasks_per_node: int
+    cpus: int  # for each task; 1 if absent
+    on: list[str]  # nodes that it must use; just these, unless `nodes` is more
+    exclude: list[str]
+    # "overlap" (the default) starts at once and shares CPUs. "exact" waits for CPUs that no other
+    # step holds, and "whole" for all of the job's CPUs on its nodes.
+    share: Literal["overlap", "exact", "whole"]
+    time: int
+    input: bytes  # patterns, where %s is the step, %t the rank and %n the node's index in the step;
+    output: bytes  # absent, they are streamed
+    error: bytes
+    truncate: bool
+    umask: int
+    rlimits: dict[str, int]
+    kill_on_bad_exit: bool
+    io: dict[str, int]  # from the command to the launchers, unread on the way
+    dialect: Literal["slurm", "pbs"]
+
+
+class NoticeAsk(TypedDict, total=False):
+    signal: Required[int]
+    scope: Literal["batch", "steps", "all"]  # see `mesh.model.jobs.Scope`; "all" if absent
+    before: int  # seconds ahead of the time limit, for a Submit's warning
+
+
 class Submit(TypedDict, total=False):
     """Answered with a JobView; or, as the verb "dry_run", with a WhyView and no job."""
 
@@ -59,6 +100,43 @@ class Submit(TypedDict, total=False):
     comment: str
     channel: bytes  # of the command's AttachFrame
     utc_offset: int  # the caller's time zone, for a dry run's words
+    # With an empty `argv` and no script, the job only holds its nodes, for steps. It ends by "finish",
+    # a cancel or its time limit; or with `step`, which is started as its step 0, when that ends.
+    allocate: bool
+    step: StepAsk
+    warning: NoticeAsk
+    dialect: Literal["slurm", "pbs"]  # whose variables it gets: see `mesh.dialects.variables`
+    labels: dict[str, str]  # up to 64, kept for a dialect to show
+
+
+class Finish(TypedDict):
+    """End an allocation as if its command had exited so. Answered with a JobView."""
+
+    id: str
+    exit_code: int
+
+
+class Signal(NoticeAsk, total=False):
+    """Signal running jobs or steps, which otherwise go on. Answered with a Changed."""
+
+    ids: Required[list[str]]
+
+
+class Watch(TypedDict):
+    """Answered with a JobView, or a StepView for a step, once its state isn't `state` any more or
+    after `linger` seconds. A step that its job has yet to start counts as "pending"."""
+
+    id: str
+    state: str
+    linger: float
+
+
+class Steps(TypedDict, total=False):
+    """The steps of these jobs' last attempts, or of all attempts. Answered with a StepPage."""
+
+    jobs: Required[list[int]]  # integer ids
+    all_attempts: bool
+    after: list[int]
 
 
 class Listing(TypedDict, total=False):
@@ -71,6 +149,9 @@ class Listing(TypedDict, total=False):
     queue: str
     name: str
     states: list[str]
+    since: float  # live jobs, and those that ended at or after this time
+    detail: bool  # the page holds JobDetails
+    lenient: bool  # an unknown id gives no rows, not an error
     after: list[int]  # the `next` of the page before
 
 
@@ -98,7 +179,8 @@ class Wait(TypedDict):
 class Change(TypedDict, total=False):
     """For "cancel", "hold", "release" and "rerun". Answered with a Changed.
 
-    Without `ids` it takes the live jobs of `user` that match the filters, a page at a time.
+    Only "cancel" takes a step's id. Without `ids` it takes the live jobs of `user` that match the
+    filters, a page at a time.
     """
 
     ids: list[str]
@@ -127,6 +209,10 @@ class Update(TypedDict, total=False):
     begin: float  # 0 for now
     dependency: str  # "" for none
     throttle: int
+    requeue: bool
+    output: bytes
+    error: bytes
+    labels: dict[str, str]  # set on top of those that it has
 
 
 class NodeChange(TypedDict, total=False):
@@ -172,6 +258,17 @@ class ReservationChange(TypedDict, total=False):
     reason: str
 
 
+class Configure(TypedDict, total=False):
+    """Many changes, all made or none. Answered with a list of all queues, as they would be."""
+
+    # Applied in order. Here "create" also changes a queue that exists, and routes and defaults are
+    # checked only at the end.
+    queues: list[QueueChange]
+    features: dict[str, list[str]]  # by node. One that hasn't joined gets them when it does.
+    drains: dict[str, str]  # by node: the reason. Likewise.
+    dry_run: bool
+
+
 class Page(TypedDict, total=False):
     """For "trace", which is answered with a TracePage."""
 
@@ -192,6 +289,10 @@ VERBS: dict[str, tuple[Class, type]] = {
     "release": ("write", Change),
     "rerun": ("write", Change),
     "update": ("write", Update),
+    "start_step": ("write", StepAsk),
+    "finish": ("write", Finish),
+    "signal": ("write", Signal),
+    "configure": ("write", Configure),
     "change_nodes": ("write", NodeChange),
     "change_queue": ("write", QueueChange),
     "change_account": ("write", AccountChange),
@@ -203,10 +304,12 @@ VERBS: dict[str, tuple[Class, type]] = {
     "why": ("read", One),
     "history": ("read", History),
     "wait": ("read", Wait),
+    "watch": ("read", Watch),
     "status": ("read", Nothing),  # a StatusView
     "queues": ("read", Nothing),
     "reservations": ("read", Nothing),
     "jobs": ("list", Listing),
+    "steps": ("list", Steps),
     "nodes": ("list", Nothing),  # a list of NodeViews
     "shares": ("list", Nothing),  # a list of ShareViews, depth-first
     "trace": ("list", Page),

@@ -49,7 +49,53 @@ class AttemptView(TypedDict):
     peak_mem: int
 
 
+class SlotView(TypedDict):
+    node: str
+    cpus: int
+    mem: int
+    gpus: list[int]
+    tasks: int
+
+
+class StepView(TypedDict):
+    id: str  # 12.0 or 12_7.0
+    job: int  # its job's integer id
+    attempt: int
+    step: int
+    name: str
+    state: str  # as for a job, but never held
+    reason: str
+    reason_code: str
+    exit_code: int | None  # the worst task's
+    signal: int | None
+    slots: list[SlotView]  # in the order of ranks; empty until it is placed
+    started_at: float | None
+    ended_at: float | None
+    elapsed: float
+    cpu_time: float
+    peak_mem: int
+
+
+class StepPage(TypedDict):
+    steps: list[StepView]
+    next: list[int]
+
+
 class JobDetail(JobView):
+    uid: int
+    gid: int
+    host: str  # where it was submitted
+    node_count: int  # as given or, until then, the fewest that would do
+    task_count: int
+    cpus_per_task: int
+    mem_per_node: int  # as asked; 0 for none
+    exclusive: bool
+    features: list[list[str]]  # as asked: a node needs all of one of these lists
+    slots: list[SlotView]  # of its current or last attempt
+    held_by_operator: bool
+    dialect: str
+    labels: dict[str, str]
+    steps: int  # how many its last attempt has had
     request: str  # in words
     dependency: str  # what it still waits for
     begin: float | None
@@ -66,6 +112,7 @@ class JobDetail(JobView):
     argv: list[bytes]
     script: bool
     cwd: bytes
+    input: bytes
     output: bytes  # absolute; the pattern, for a whole array or while the name isn't known
     error: bytes
 
@@ -128,6 +175,8 @@ class NodeView(TypedDict):
     cpus_used: int
     mem_used: int
     gpus_used: int
+    gpu_types: list[str]  # each GPU's; empty where unknown
+    queues: list[str]
     features: list[str]
     jobs: list[str]
     containment: str  # cgroup or subreaper; empty until it has joined
