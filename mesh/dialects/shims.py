@@ -1,0 +1,60 @@
+"""The small programs, named sbatch, qsub and so on, that start the dialects' commands."""
+
+import os
+import shlex
+import sys
+
+import msgpack
+
+import mesh
+from mesh.dialects.main import COMMANDS
+from mesh.errors import InvalidError
+from mesh.folder import Folder
+
+_MARK = "# Written by jobmesh, which may replace it."
+_SHEBANG_BYTES = 127
+
+
+def write(folder: str) -> list[str]:
+    """Write them all, or none if that would replace another's file. Returns their paths.
+
+    Those in a cluster's own `bin` find that cluster without MESH_DIR.
+    """
+    folder = os.path.abspath(folder)
+    paths = [os.path.join(folder, command) for command in COMMANDS]
+    if taken := [path for path in paths if os.path.lexists(path) and not _is_ours(path)]:
+        raise InvalidError(
+            f"{taken[0]} exists, and jobmesh didn't write it. Move it, or choose another folder."
+        )
+    os.makedirs(folder, exist_ok=True)
+    above = Folder(os.path.dirname(folder))
+    own = above.bin == folder and (above.path == Folder().path or os.path.exists(above.settings))
+    for command, path in zip(COMMANDS, paths, strict=True):
+        # A job may be running the old one.
+        with open(draft := f"{path}.{os.getpid()}.new", "wb") as file:
+            file.write(os.fsencode(_text(command, above.path if own else "")))
+            os.fchmod(file.fileno(), 0o755)
+        os.replace(draft, path)
+    return paths
+
+
+def _is_ours(path: str) -> bool:
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(1024).split(b"\n")[1:2] == [_MARK.encode()]
+
+
+def _text(command: str, cluster: str) -> str:
+    """-I keeps a job's own PYTHONPATH and folder from shadowing us, and -S saves time."""
+    homes = [os.path.dirname(package.__path__[0]) for package in (mesh, msgpack)]
+    lines = ["import os, sys", f"sys.path += {list(dict.fromkeys(homes))!a}"]
+    if cluster:
+        lines.append(f"os.environ['MESH_DIR'] = os.environ.get('MESH_DIR') or {cluster!a}")
+    lines += ["from mesh.dialects.main import main", f"sys.exit(main({command!r}))"]
+    program = "\n".join(lines)
+    shebang = f"#!{sys.executable} -IS"
+    if len(os.fsencode(shebang)) <= _SHEBANG_BYTES and len(shebang.split()) == 2:
+        return f"{shebang}\n{_MARK}\n{program}\n"
+    # The kernel can't start such an interpreter itself.
+    return f'#!/bin/sh\n{_MARK}\nexec {shlex.join([sys.executable, "-ISc", program])} "$@"\n'
