@@ -2,7 +2,7 @@
 
 from heapq import heappop
 
-from agents.controller.core import dependencies
+from agents.controller.core import dependencies, reservations
 from agents.controller.core.state import State
 from mesh.model.jobs import Job
 from mesh.model.states import ENDED
@@ -24,6 +24,7 @@ def settle(state: State) -> None:
     while state.moved:
         moved, state.moved = {job.id: job for job in state.moved}, []
         for job in moved.values():
+            reservations.turn_back(state, job)
             if job.state in ENDED:
                 state.attached.pop(job.id, None)
                 state.avoid.pop(job.id, None)

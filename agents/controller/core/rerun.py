@@ -8,6 +8,7 @@ from agents.controller.core import (
     checks,
     dependencies,
     queueing,
+    reservations,
     targets,
 )
 from agents.controller.core.state import State
@@ -55,6 +56,8 @@ def _check(state: State, caller: Caller, target: Target) -> None:
         raise InvalidError(f"job {job.label} belongs to a `mesh run`. Give that command again.")
     if spec.kind.queue not in state.queues:
         raise InvalidError(f"the queue of job {job.label} is gone. Submit it again.")
+    if reservations.gone(state, job):
+        raise InvalidError(f"the reservation of job {job.label} has ended. Submit it again.")
     if job.tasks:
         waiting = ranges.union(job.tasks.pending, job.tasks.held)
         unstarted = not ranges.without(target.tasks, waiting)

@@ -6,7 +6,7 @@ from agents.controller.core import arrays, cancel, checks, clock, targets
 from agents.controller.core.state import State
 from mesh.errors import InvalidError
 from mesh.model import hostlist
-from mesh.model.jobs import Outcome
+from mesh.model.jobs import Job, Outcome
 from mesh.model.queues import Reservation
 from mesh.model.shares import ROOT
 from mesh.model.states import WAITING
@@ -79,6 +79,19 @@ def _new(state: State, caller: Caller, ask: ReservationChange) -> Reservation:
 def tick(state: State) -> None:
     for each in [r for r in state.reservations.values() if r.end and r.end <= state.now]:
         _end(state, each, "has ended")
+
+
+def gone(state: State, job: Job) -> bool:
+    name = state.spec(job).kind.reservation
+    return bool(name) and name not in state.reservations
+
+
+def turn_back(state: State, job: Job) -> None:
+    """A job that outran its reservation and was then requeued has nowhere left to run."""
+    if job.state in WAITING and not job.tasks and gone(state, job):
+        name = state.spec(job).kind.reservation
+        why = Outcome("reservation_ended", f"its reservation {name} has ended")
+        cancel.withdraw(state, targets.all_of(job), why, "controller")
 
 
 def _end(state: State, reservation: Reservation, how: str) -> None:
