@@ -139,7 +139,7 @@ class LoginProcess(Process):
     def __init__(self, world, name):
         super().__init__(world, name, "login")
         self.commands = {}  # by connection
-        self._local = []  # what commands have written, and None where one has hung up
+        self._local = []  # what commands have done, as (method of the front, arguments)
 
     def boot(self):
         self.core = Front(self.world.random.getrandbits(62))
@@ -152,21 +152,23 @@ class LoginProcess(Process):
 
     def connect(self, connection, command, frame):
         self.commands[connection] = command
-        self._local.append((connection, command.caller, frame))
+        self._local.append(("call", connection, command.caller, frame))
         self.wake(0.0)
 
+    def attach(self, connection, caller, channel):
+        if self.alive:
+            self._local.append(("attach", connection, caller, channel))
+
     def hang_up(self, connection):
-        if self.commands.pop(connection, None):
-            self._local.append((connection, None, None))
+        self.commands.pop(connection, None)
+        if self.alive:
+            self._local.append(("close", connection))
 
     def turn(self, arrived):
         core, now = self.core, self.monotonic()
         local, self._local = self._local, []
-        for connection, caller, frame in local:
-            if frame:
-                core.call(connection, caller, frame, now)
-            else:
-                core.close(connection, now)
+        for method, *arguments in local:
+            getattr(core, method)(*arguments, *([] if method == "attach" else [now]))
         for sender, message in arrived:
             core.receive(sender, message, now)
         self.send(core.turn(now))

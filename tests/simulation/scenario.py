@@ -53,6 +53,7 @@ class Scenario:
             kill_wait=random.choice([0.2, 1.0]),
             node_lost_after=random.choice([4.0, 6.0]),
             stuck_after=2.0,
+            detach_after=3.0,
             max_requeues=random.choice([1, 5]),
             policy=random.choice(["default", "default", "easy", "fcfs"]),
         )
@@ -130,8 +131,8 @@ class Scenario:
         state = self.controller.state
         if state.jobs:
             return state.jobs
-        left = state.dependents, state.namesakes, state.singletons, state.avoid, state.store_error
-        if any(left) or not self.scheduler.core.ready:
+        left = state.dependents, state.namesakes, state.singletons, state.avoid, state.attached
+        if any(left) or state.store_error or not self.scheduler.core.ready:
             return "the controller's tables or the scheduler", left
         for node in self.nodes:
             contact, launcher = state.contacts.get(node.name), node.launcher

@@ -27,7 +27,7 @@ class Users:
         self._keys = count(1)
         self._known = []  # (id, owner, size of the array) of acknowledged jobs
         actions = [self._cancel, self._hold, self._release, self._rerun, self._update]
-        actions += [self._drain, self.change_queue, self._read]
+        actions += [self._drain, self.change_queue, self._reserve, self._read]
         self._actions = [self._submit, *actions]
         self._weights = [6, *(random.choice([0, 1, 1, 4]) for _ in actions)]
         self._impatience = random.choice([0.0, 0.1, 0.4])
@@ -36,11 +36,12 @@ class Users:
         [action] = self._random.choices(self._actions, self._weights)
         (action if self._known else self._submit)()
 
-    def ask(self, caller, verb, ask):
+    def ask(self, caller, verb, ask, login=None):
         key = f"k{next(self._keys)}"
         if verb == "submit":
             ask["comment"] = key  # by which the ledger tells whose job it is
-        command = Command(self, self._random.choice(self._logins), caller, verb, ask, key)
+        login = login or self._random.choice(self._logins)
+        command = Command(self, login, caller, verb, ask, key)
         self._ledger.commands[key] = command
         self.open += 1
         command.begin()
@@ -65,7 +66,7 @@ class Users:
             [name] = command.ask["ids"]
             require(ledger.past.met("afterany", name), "a wait ends only after its job", name)
 
-    def _submit(self):
+    def _submit(self, reservation=""):
         random, chance = self._random, self.world.chance
         seconds = random.choice([0.001, 0.1, 0.5, 1, 2, 4])
         command = seconds, random.choice([0, 0, 0, 3]), int(chance(0.3))
@@ -97,7 +98,14 @@ class Users:
         ask |= {name: value for name, value in options.items() if chance(0.15)}
         if chance(0.35):
             ask["dependency"] = self._dependency(size)
-        self.ask(random.choice(_USERS), "submit", ask)
+        if reservation:
+            ask["reservation"] = reservation
+        caller, login = random.choice(_USERS), random.choice(self._logins)
+        if chance(0.08):  # `mesh run`, which goes away at some point
+            ask["channel"], connection = random.randbytes(16), next(self.connections)
+            login.attach(connection, caller, ask["channel"])
+            self.world.later(random.random() * 4, login.hang_up, connection)
+        self.ask(caller, "submit", ask, login)
 
     def _soon(self):
         return self.world.wall_offset + self.world.now + self._random.random() * 3
@@ -172,7 +180,8 @@ class Users:
         self.ask(caller, "update", dict([("id", name), random.choice(changes)]))
 
     def _drain(self):
-        action, node = self._random.choice(["drain", "resume"]), self._random.choice(self._nodes)
+        actions = ["drain", "resume", "remove"] if self._ledger.nodes_may_be_lost else ["drain"]
+        action, node = self._random.choice(actions), self._random.choice(self._nodes)
         self.ask(OPERATOR, "change_nodes", {"action": action, "names": [node], "reason": "repairs"})
 
     def change_queue(self):
@@ -188,6 +197,14 @@ class Users:
         usual = {"enabled": True, "started": True, "max_running": 0, "max_queued": 0}
         ask = {"action": "set", "name": "batch", "fields": usual | fields}
         self.ask(OPERATOR, "change_queue", ask)
+
+    def _reserve(self):
+        name = f"r{next(self._keys)}"
+        ask = {"action": "create", "name": name, "duration": self._random.randint(1, 3)}
+        if self.world.chance(0.7):
+            ask["users"] = [each.user for each in _USERS]
+            self.world.later(0.1, self._submit, name)
+        self.ask(OPERATOR, "change_reservation", ask)
 
     def _read(self):
         name, caller = self._target()
