@@ -40,6 +40,8 @@ def started(state: State, job: Job) -> None:
     if job.state == "starting":
         del state.passing[job.id]
         state.move(job, "running")
+    else:
+        state.moved.append(job)  # another job may wait for this start
 
 
 def stop(state: State, job: Job, why: Outcome, source: str) -> None:

@@ -250,10 +250,21 @@ def _states(state: State, each: Dependency) -> tuple[frozenset[JobState], float 
             return frozenset({"cancelled" if cancelled else "pending"}), None
     assert target
     if target.tasks:
-        unstarted = target.tasks.pending or target.tasks.held or "starting" in target.tasks.started
-        return frozenset(target.tasks.counts()), None if unstarted else target.queued_at
+        started = each.type == "after" and _all_started(state, target)
+        return frozenset(target.tasks.counts()), target.queued_at if started else None
     starts = (attempt.started_at for attempt in target.attempts if attempt.started_at)
     return frozenset({target.state}), next(starts, None)
+
+
+def _all_started(state: State, array: Job) -> bool:
+    """A task that was placed may have been refused or stopped before it ran."""
+    assert array.tasks
+    if array.tasks.pending or array.tasks.held or "starting" in array.tasks.started:
+        return False
+    return all(
+        task.state in ENDED or any(attempt.started_at for attempt in task.attempts)
+        for task in state.tasks.get(array.id, {}).values()
+    )
 
 
 def _set_gate(state: State, job: Job, number: int) -> None:
