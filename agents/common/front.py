@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from mesh.protocol import BROKER, CONTROLLER, VERSION
 from mesh.protocol.local import AnswerFrame, CallFrame, StreamFrame
 from mesh.protocol.messages import (
+    NO_STEP,
     Answer,
     Beat,
     Call,
@@ -90,7 +91,9 @@ class Front:
     def stream(self, connection: int, caller: Caller, frame: StreamFrame) -> None:
         if channel := self._channel_of.get(connection):
             place = frame["job"], frame["attempt"], frame["fd"], frame["kind"], frame["offset"]
-            message = Stream(channel, caller.uid, *place, frame.get("data", b""))
+            message = Stream(
+                channel, caller.uid, *place, frame.get("data", b""), frame.get("step", NO_STEP)
+            )
             self._letters.append((frame["node"], message))
 
     def close(self, connection: int, now: float) -> None:
@@ -219,6 +222,7 @@ class Front:
                 node=node,
                 job=stream.job,
                 attempt=stream.attempt,
+                step=stream.step,
                 fd=stream.fd,
                 kind=stream.kind,
                 offset=stream.offset,

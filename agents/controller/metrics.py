@@ -5,7 +5,7 @@ from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from agents.controller.core import queries
+from agents.controller.core import stuck
 from agents.controller.core.state import State
 from mesh.daemon.metrics import DROPPED, SECONDS, TIMEOUTS, series
 from mesh.model.nodes import Health
@@ -27,7 +27,7 @@ _WRITABLE = Gauge("mesh_store_writable", "1 if the store takes writes.")
 _JOBS = series(Gauge("mesh_jobs", "Live jobs and tasks.", ["state"]), sorted(WAITING | ACTIVE))
 _STUCK = series(
     Gauge("mesh_jobs_stuck", "Jobs past the deadline of their state.", ["state"]),
-    ["starting", "stopping"],
+    sorted(ACTIVE),
 )
 _NODES = series(Gauge("mesh_nodes", "Nodes, by health.", ["state"]), get_args(Health))
 _COUNTERS = {
@@ -55,6 +55,7 @@ def publish(state: State) -> None:
     state.counted.clear()
     _WRITABLE.set(not state.store_error)
     health = Tally[str](contact.health for contact in state.contacts.values())
-    for gauges, counts in (_JOBS, state.census), (_STUCK, queries.stuck(state)), (_NODES, health):
+    overdue = Tally[str](job.state for job in stuck.jobs(state))
+    for gauges, counts in (_JOBS, state.census), (_STUCK, overdue), (_NODES, health):
         for label, gauge in gauges.items():
             gauge.set(counts[label])

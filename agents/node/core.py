@@ -5,12 +5,15 @@ attempt is known until the controller says that its end is stored, and so never 
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
+
+from msgspec.structs import asdict, astuple
 
 from mesh.model.jobs import Outcome
 from mesh.protocol import CONTROLLER
-from mesh.protocol.launcher import End, Route, Start
+from mesh.protocol.launcher import End, Key, Part, Route, Start
 from mesh.protocol.messages import (
+    NO_STEP,
     AttemptReport,
     Inventory,
     Joined,
@@ -24,7 +27,7 @@ from mesh.protocol.messages import (
 )
 
 Command = tuple[Any, ...]  # see mesh.protocol.launcher
-Which = tuple[int, int]  # job, attempt
+Which = tuple[int, int, int]  # job, attempt, and step or NO_STEP
 
 _BLOB_BYTES = 16 << 20
 _NEVER_STARTED = Outcome("cancelled", "stopped before it started")
@@ -38,8 +41,18 @@ class _Known:
     survivors: str = ""
 
 
+def _which(key: Key) -> Which:
+    return key[1], key[2], key[3] if len(key) == 4 else NO_STEP
+
+
 class NodeCore:
-    def __init__(self, name: str, session: int, inventory: Inventory) -> None:
+    def __init__(
+        self, name: str, session: int, inventory: Inventory, commands: bytes = b""
+    ) -> None:
+        """`commands` is the folder of the dialects' commands, for jobs' PATH."""
+        self._bin = commands
+        self._signalled: dict[int, None] = {}  # the latest, so that a repeat isn't delivered
+        self._acknowledged: list[int] = []
         self.name = name
         self.attempts: dict[Which, _Known] = {}
         self.commands: list[Command] = []
@@ -57,22 +70,23 @@ class NodeCore:
         self._blobs: dict[bytes, bytes] = {}  # the least recently used first
         self._blob_bytes = 0
 
-    def adopt(self, which: Which, route: Route | None, end: End | None) -> None:
-        """Take over an attempt that the launcher already had."""
-        self.attempts[which] = _Known("running", route)
+    def adopt(self, key: Key, route: Route | None, end: End | None) -> None:
+        """Take over an attempt or a step that the launcher already had."""
+        self.attempts[_which(key)] = _Known("running", route)
         if end:
-            self.ended(which, end)
+            self.ended(key, end)
 
-    def started(self, which: Which) -> None:
-        if (known := self.attempts.get(which)) and known.state == "starting":
+    def started(self, key: Key) -> None:
+        if (known := self.attempts.get(which := _which(key))) and known.state == "starting":
             known.state = "running"
             self._news.append(self._report(which))
 
-    def noted(self, which: Which, note: str) -> None:
-        self._news.append(AttemptReport(*which, "running", note=note))
+    def noted(self, key: Key, note: str) -> None:
+        job, attempt, step = _which(key)
+        self._news.append(AttemptReport(job, attempt, "running", note=note, step=step))
 
-    def ended(self, which: Which, end: End) -> None:
-        if known := self.attempts.get(which):
+    def ended(self, key: Key, end: End) -> None:
+        if known := self.attempts.get(which := _which(key)):
             known.state, known.survivors = "ended", end["survivors"]
             known.outcome = Outcome(
                 end["code"],
@@ -83,40 +97,48 @@ class NodeCore:
                 end["cpu_time"],
                 end["peak_mem"],
             )
-            self._news.append(self._report(which))
+            self._tell_end(which)
+
+    def _tell_end(self, which: Which) -> None:
+        """An attempt's end goes with its steps', or the controller would close them blind."""
+        if which[2] == NO_STEP:
+            steps = [w for w in self.attempts if w[:2] == which[:2] and w != which]
+            self._news += [self._report(each) for each in steps if self.attempts[each].outcome]
+        self._news.append(self._report(which))
 
     def streamed(
         self,
-        which: Which,
+        key: Key,
         fd: int,
         kind: Literal["data", "end", "ack", "resend"],
         offset: int,
         data: bytes,
     ) -> None:
+        job, attempt, step = which = _which(key)
         if (known := self.attempts.get(which)) and known.route:
             host, channel, uid = known.route
-            self._letters.append((host, Stream(channel, uid, *which, fd, kind, offset, data)))
+            message = Stream(channel, uid, job, attempt, fd, kind, offset, data, step)
+            self._letters.append((host, message))
 
     def receive(self, sender: Peer, message: Message, now: float) -> None:
         match message, sender.role:
             case Orders(), "controller":
                 self._obey(message, now)
             case Stream(), "login" | "node":
-                known = self.attempts.get((message.job, message.attempt))
+                known = self.attempts.get(which := (message.job, message.attempt, message.step))
                 if known and known.route == (sender.name, message.channel, message.uid):
-                    key = self.name, message.job, message.attempt
                     part = message.fd, message.kind, message.offset, message.data
-                    self.commands.append(("stream", key, *part))
+                    self.commands.append(("stream", self._key(which), *part))
             case Joined(), "broker":
                 self._beat_at = float("-inf")
 
     def turn(self, now: float) -> list[Letter]:
         heartbeat = self.pause(now) <= 0
-        if heartbeat or self._sync or self._news:
+        if heartbeat or self._sync or self._news or self._acknowledged:
             attempts, self._news = self._news, []
             # Ends are repeated with each heartbeat, until the controller has stored them.
             if heartbeat or self._sync:
-                told = {(each.job, each.attempt, each.state) for each in attempts}
+                told = {(each.job, each.attempt, each.step, each.state) for each in attempts}
                 attempts += [
                     self._report(which)
                     for which, known in self.attempts.items()
@@ -126,6 +148,7 @@ class NodeCore:
             report = Report(
                 self._session, now, *self._newest, attempts, inventory, heartbeat, self.fault
             )
+            report.signalled, self._acknowledged = self._acknowledged, []
             self._letters.append((CONTROLLER, report))
             self._sync = False
             if heartbeat:
@@ -136,9 +159,13 @@ class NodeCore:
     def pause(self, now: float) -> float:
         return self._beat_at + self._interval - now
 
+    def _key(self, which: Which) -> Key:
+        job, attempt, step = which
+        return (self.name, job, attempt) if step == NO_STEP else (self.name, job, attempt, step)
+
     def _report(self, which: Which) -> AttemptReport:
-        known = self.attempts[which]
-        return AttemptReport(*which, known.state, known.outcome, survivors=known.survivors)
+        known, (job, attempt, step) = self.attempts[which], which
+        return AttemptReport(job, attempt, known.state, known.outcome, "", known.survivors, step)
 
     def _obey(self, orders: Orders, now: float) -> None:
         if orders.session != self._session:
@@ -155,25 +182,36 @@ class NodeCore:
         for which in orders.forgets:
             if (known := self.attempts.get(which)) and known.state == "ended":
                 del self.attempts[which]
-                self.commands.append(("forget", (self.name, *which)))
+                self.commands.append(("forget", self._key(which)))
         for launch in orders.launches:
-            if (which := (launch.job, launch.attempt)) in self.attempts:
+            which = launch.job, launch.attempt, launch.part.step if launch.part else NO_STEP
+            if which in self.attempts:
                 self._news.append(self._report(which))
             elif now < orders.lease:
-                self._launch(launch)
+                self._launch(which, launch)
+        for each in orders.signals:
+            self._acknowledged.append(each.number)
+            if each.number not in self._signalled:
+                self._signalled[each.number] = None
+                key = self._key((each.job, each.attempt, each.step))
+                self.commands.append(("signal", key, each.notice.signal, each.notice.scope))
+        while len(self._signalled) > 4096:
+            del self._signalled[next(iter(self._signalled))]
         for stop in orders.stops:
-            if (known := self.attempts.get(which := (stop.job, stop.attempt))) is None:
-                self._news.append(AttemptReport(*which, "ended", _NEVER_STARTED))
+            if (known := self.attempts.get(which := (stop.job, stop.attempt, stop.step))) is None:
+                self._news.append(
+                    AttemptReport(*which[:2], "ended", _NEVER_STARTED, step=stop.step)
+                )
             elif known.state == "ended":
-                self._news.append(self._report(which))
+                self._tell_end(which)
             else:
-                self.commands.append(("stop", (self.name, *which), stop.grace))
+                self.commands.append(("stop", self._key(which), stop.grace))
 
-    def _launch(self, launch: Launch) -> None:
-        environment = self._blob(launch.environment, launch)
+    def _launch(self, which: Which, launch: Launch) -> None:
+        environment = self._blob(launch.environment, launch) if launch.environment else b""
         script = self._blob(launch.script, launch) if launch.script else None
         if environment is None or (launch.script and script is None):
-            self._news.append(AttemptReport(launch.job, launch.attempt, "missing"))
+            self._news.append(AttemptReport(*which[:2], "missing", step=which[2]))
             return
         attached = launch.attachment
         route = (attached.host, attached.channel, launch.uid) if attached else None
@@ -183,6 +221,7 @@ class NodeCore:
             gid=launch.gid,
             argv=launch.argv,
             script=script,
+            runner=launch.runner,
             cwd=launch.cwd,
             environment=environment,
             variables=launch.variables,
@@ -197,9 +236,14 @@ class NodeCore:
             cpus=launch.cpus,
             mem=launch.mem,
             route=route,
+            part=cast(Part, asdict(launch.part)) if launch.part else None,
+            warning=astuple(launch.warning) if launch.warning else None,
+            files=launch.files,
+            # A dialect's job must find our commands before those of a system still installed.
+            commands=(self._bin, bool(launch.dialect)),
         )
-        self.attempts[launch.job, launch.attempt] = _Known("starting", route)
-        self.commands.append(("start", (self.name, launch.job, launch.attempt), start))
+        self.attempts[which] = _Known("starting", route)
+        self.commands.append(("start", self._key(which), start))
 
     def _blob(self, name: bytes, launch: Launch) -> bytes | None:
         data = self._blobs.pop(name, None)

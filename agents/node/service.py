@@ -2,6 +2,7 @@
 
 import logging
 import marshal
+import os
 import secrets
 import time
 from typing import Any
@@ -76,11 +77,12 @@ class _Host:
     def greet(self, hello: Hello) -> None:
         inventory = hardware.inventory(self._context.settings, hello["containment"])
         log.info("found the launcher", extra={"pid": hello["pid"], "jobs": len(hello["attempts"])})
+        commands = os.fsencode(self._context.folder.bin)
         for node in self._links:
-            self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory)
+            self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory, commands)
         for key, route, end in hello["attempts"]:
             if core := self._cores.get(key[0]):
-                core.adopt(key[1:], route, end)
+                core.adopt(key, route, end)
             else:
                 # Its node has left the cluster, so nobody will ever ask about it.
                 self._command([("forget", key) if end else ("stop", key, 0.0)])
@@ -95,13 +97,13 @@ class _Host:
         if (core := self._cores.get(key[0])) is None:
             return
         if kind == "started":
-            core.started(key[1:])
+            core.started(key)
         elif kind == "ended":
-            core.ended(key[1:], *rest)
+            core.ended(key, *rest)
         elif kind == "stream":
-            core.streamed(key[1:], *rest)
+            core.streamed(key, *rest)
         elif kind == "note":
-            core.noted(key[1:], *rest)
+            core.noted(key, *rest)
         self._links[key[0]].wake()
 
     async def watch_launcher(self) -> None:

@@ -47,6 +47,9 @@ SECTIONS = {
         "simulate": "replay a workload trace under a policy",
         "completion": "print a shell's completion script",
     },
+    "Move from Slurm or Torque": {
+        "shims": "write their commands into a folder",
+    },
 }
 VERBS = {verb: summary for section in SECTIONS.values() for verb, summary in section.items()}
 

@@ -100,6 +100,8 @@ class Node(_Result):
     cpus_used: int
     mem_used: int
     gpus_used: int
+    gpu_types: list[str]
+    queues: list[str]
     features: list[str]
     jobs: list[str]
     containment: str

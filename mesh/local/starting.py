@@ -9,6 +9,7 @@ from typing import Any
 
 from mesh import settings
 from mesh.client.api import Client
+from mesh.dialects import shims
 from mesh.errors import InvalidError, MeshError, UnavailableError
 from mesh.folder import Folder, replace_file
 from mesh.local import processes, setup
@@ -31,6 +32,7 @@ def up(folder: Folder, values: dict[str, Any], timeout: float) -> tuple[Settings
         plan = processes.plan(chosen.nodes)
         roles = {name: each.role for each in plan[1:] for name in each.nodes or [each.name]}
         keys.provide(folder, roles)
+        shims.write(folder.bin)
         reviver, client = Reviver(folder, plan, patience), Client(folder.path, timeout=1.0)
         reviver.wait_for(ESSENTIAL)
         status = _ask(client, "status", patience)

@@ -7,7 +7,7 @@ from mesh.model.record import Record, Value
 from mesh.model.resources import Allocation, Kind
 from mesh.model.states import ACTIVE, ENDED, ENDS, JobState
 
-# Whom a signal reaches: the first process of the job's own command, its steps' tasks, or everything.
+# Whom a signal reaches: the first process of the job's command, its steps' tasks, or everything.
 Scope = Literal["batch", "steps", "all"]
 
 
@@ -65,6 +65,7 @@ class Spec(Value, frozen=True):
     cwd: bytes
     environment: bytes  # the hash of the submitter's environment
     script: bytes = b""  # the hash of the script, if there is one
+    runner: tuple[bytes, ...] = ()  # runs the script, in place of its #! line
     variables: tuple[bytes, ...] = ()  # NAME=VALUE, set on top of the environment
     input: bytes = b""  # patterns for paths; empty for /dev/null or the attached command
     output: bytes = b""
@@ -79,11 +80,13 @@ class Spec(Value, frozen=True):
     comment: str = ""
     host: str = ""  # where it was submitted
     attachment: Attachment | None = None
-    # With no command and no script it only holds its nodes, for steps; this one, if any, is its first.
+    # With no command and no script it only holds its nodes, for steps. This is its first, if any.
     step: StepSpec | None = None
     warning: Notice | None = None
     dialect: str = ""  # "slurm" or "pbs": whose variables it gets besides ours
     labels: tuple[tuple[str, str], ...] = ()  # kept for a dialect to show; they change nothing
+    mail_to: str = ""  # empty for the user
+    mail_on: tuple[Literal["begin", "end", "fail"], ...] = ()
 
 
 class Dependency(Value, frozen=True):
@@ -107,7 +110,7 @@ class Outcome(Value, frozen=True):
 
 
 class Step(Record):
-    """Tasks started inside an attempt's allocation. It is stored apart: a job may have thousands."""
+    """Tasks started inside an attempt's allocation. Stored apart, as a job may have thousands."""
 
     job: int
     attempt: int
@@ -116,6 +119,7 @@ class Step(Record):
     submitted_at: float
     slots: Allocation = ()  # in the order of ranks; empty while it waits for CPUs
     open: list[str] = []  # the nodes on which it hasn't ended
+    placed_at: float = 0.0
     started_at: float | None = None
     stop: Outcome | None = None  # why it is being stopped
     stopped_at: float | None = None
@@ -137,6 +141,8 @@ class Attempt(Record):
     ended_at: float | None = None
     outcome: Outcome | None = None
     steps: int = 0  # how many it has had
+    cpu_time: float = 0.0  # on the nodes where it has ended, like `peak_mem`
+    peak_mem: int = 0
 
 
 class Tasks(Record):

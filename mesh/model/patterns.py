@@ -11,7 +11,8 @@ def expand(pattern: bytes, cwd: bytes, fields: dict[bytes, str]) -> bytes:
     """The absolute path. A letter that `fields` lacks stays as written; `%4j` pads with zeros.
 
     %i is the id (12 or 12_7), %j the integer id, %A and %a the array's id and the task's index,
-    %x the name, %u the user, %N the first node, and %% a percent sign.
+    %x the name, %u the user, %N the first node, and %% a percent sign. For a step, %s is its
+    number, %J is JOB.STEP, %n the node's place among its nodes, and %N that node.
     """
 
     def fill(match: re.Match[bytes]) -> bytes:
@@ -28,3 +29,12 @@ def expand(pattern: bytes, cwd: bytes, fields: dict[bytes, str]) -> bytes:
         return b""
     folder = b"" if pattern.startswith(b"/") else posixpath.join(cwd, b"")
     return folder + re.sub(rb"%([0-9]{0,2})([A-Za-z%])", fill, pattern)
+
+
+def for_tasks(pattern: bytes, cwd: bytes, fields: dict[bytes, str]) -> bytes:
+    """As `expand`, but itself a pattern, in which only %t is left for each task's rank."""
+    # No path holds a NUL, so that marks the places.
+    marked = re.sub(
+        rb"%%|%([0-9]{0,2})t", lambda m: m[0] if m[1] is None else b"\0%st" % m[1], pattern
+    )
+    return expand(marked, cwd, fields).replace(b"%", b"%%").replace(b"\0", b"%")

@@ -1,5 +1,7 @@
 """Queues and reservations. For every default and limit, 0 means none."""
 
+from functools import lru_cache
+
 from mesh.model.nodes import Node
 from mesh.model.record import Value
 
@@ -17,6 +19,10 @@ class Queue(Value, frozen=True):
     default_cpus: int = 0
     default_mem: int = 0  # a node
     default_mem_per_cpu: int = 0
+    min_time: int = 0  # a job with no time limit, or that reserves no memory, passes its minimum
+    min_nodes: int = 0
+    min_cpus: int = 0
+    min_mem: int = 0
     max_time: int = 0
     max_nodes: int = 0
     max_cpus: int = 0  # these three are a job's totals
@@ -31,10 +37,16 @@ class Queue(Value, frozen=True):
     max_queued: int = 0  # jobs that haven't ended; more are refused
     max_queued_per_user: int = 0
     max_queued_per_account: int = 0
+    labels: tuple[str, ...] = ()  # NAME=VALUE, kept for a dialect; they change nothing
 
     def has(self, node: Node) -> bool:
-        named = not self.nodes or node.name in self.nodes
+        named = not self.nodes or node.name in _named(self)
         return named and all(feature in node.features for feature in self.features)
+
+
+@lru_cache(maxsize=256)
+def _named(queue: Queue) -> frozenset[str]:
+    return frozenset(queue.nodes)
 
 
 class Reservation(Value, frozen=True):

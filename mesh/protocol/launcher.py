@@ -69,6 +69,7 @@ class Start(TypedDict):
     gid: int
     argv: tuple[bytes, ...]  # the command, or the script's arguments
     script: bytes | None
+    runner: tuple[bytes, ...]  # runs the script, in place of its #! line
     cwd: bytes
     environment: bytes  # NAME=VALUE entries, each followed by a NUL
     variables: tuple[bytes, ...]  # NAME=VALUE to set, or a bare NAME to unset, in order

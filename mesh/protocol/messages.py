@@ -138,20 +138,21 @@ class Launch(Record):
     user: str
     uid: int
     gid: int
-    argv: tuple[bytes, ...]
-    cwd: bytes
-    environment: bytes  # a hash, like `script`
-    variables: tuple[bytes, ...]
-    input: bytes
-    output: bytes
-    error: bytes
-    umask: int
-    rlimits: tuple[tuple[str, int], ...]
     time_limit: int
     kill_wait: float
     cpus: int
     mem: int
+    argv: tuple[bytes, ...] = ()
+    cwd: bytes = b"/"
+    environment: bytes = b""  # a hash, like `script`
+    variables: tuple[bytes, ...] = ()
+    input: bytes = b""
+    output: bytes = b""
+    error: bytes = b""
+    umask: int = 0o022
+    rlimits: tuple[tuple[str, int], ...] = ()
     script: bytes = b""
+    runner: tuple[bytes, ...] = ()
     truncate: bool = False
     attachment: Attachment | None = None
     part: Part | None = None

@@ -75,6 +75,7 @@ class Submit(TypedDict, total=False):
     cwd: Required[bytes]  # absolute
     environment: Required[bytes]  # NAME=VALUE entries, each followed by a NUL
     script: bytes
+    runner: list[bytes]  # runs the script, in place of its #! line
     variables: list[bytes]  # NAME=VALUE
     name: str
     queue: str
@@ -100,13 +101,15 @@ class Submit(TypedDict, total=False):
     comment: str
     channel: bytes  # of the command's AttachFrame
     utc_offset: int  # the caller's time zone, for a dry run's words
-    # With an empty `argv` and no script, the job only holds its nodes, for steps. It ends by "finish",
-    # a cancel or its time limit; or with `step`, which is started as its step 0, when that ends.
+    # With an empty `argv` and no script, the job only holds its nodes, for steps. It ends by
+    # "finish", a cancel or its time limit; or when `step`, which is started as its step 0, ends.
     allocate: bool
     step: StepAsk
     warning: NoticeAsk
     dialect: Literal["slurm", "pbs"]  # whose variables it gets: see `mesh.dialects.variables`
     labels: dict[str, str]  # up to 64, kept for a dialect to show
+    mail_to: str  # addresses, joined by commas; the user's own name if absent
+    mail_on: list[Literal["begin", "end", "fail"]]
 
 
 class Finish(TypedDict):
@@ -209,6 +212,10 @@ class Update(TypedDict, total=False):
     begin: float  # 0 for now
     dependency: str  # "" for none
     throttle: int
+    groups: list[GroupAsk]  # these two replace the request
+    loose: LooseAsk
+    mail_to: str
+    mail_on: list[Literal["begin", "end", "fail"]]
     requeue: bool
     output: bytes
     error: bytes

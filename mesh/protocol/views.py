@@ -93,6 +93,8 @@ class JobDetail(JobView):
     features: list[list[str]]  # as asked: a node needs all of one of these lists
     slots: list[SlotView]  # of its current or last attempt
     held_by_operator: bool
+    mail_to: str
+    mail_on: list[str]
     dialect: str
     labels: dict[str, str]
     steps: int  # how many its last attempt has had

@@ -56,13 +56,13 @@ def test_the_verbs_without_json():
 
 
 def test_queue_has_an_option_for_each_field():
-    assert {"name", *queue.FIELDS} == set(Queue.__struct_fields__)
+    assert {"name", "labels", *queue.FIELDS} == set(Queue.__struct_fields__)
 
 
 def test_json_fields():
     assert row("Job") | row("Details") == views.JobDetail.__annotations__.keys()
     assert row("Explanation") == views.WhyView.__annotations__.keys()
-    for name in ("Job", "Attempt", "Event", "Node", "Share", "Reservation"):
+    for name in ("Job", "Attempt", "Event", "Node", "Share", "Reservation", "Step", "Slot"):
         assert row(name) == getattr(views, f"{name}View").__annotations__.keys()
 
 

@@ -26,8 +26,8 @@ class Rig:
         self.settings = Settings(**settings)
         self.store = SqliteStore(":memory:", "test")
         self.now, self.wall_offset = EPOCH_ZERO, 0.0
-        self.silent = set()
-        self.answers = {}
+        self.silent, self.deaf = set(), set()
+        self.answers, self.starts, self.signals = {}, {}, []
         self._numbers = count(1)
         self._mail = []
         self.scheduler = Scheduler(1)
@@ -77,16 +77,25 @@ class Rig:
             self._mail.append((Peer("broker", "broker"), sender.name, Pong()))
         elif recipient == "login":
             self.answers[message.id] = message
-        elif recipient in cores and recipient not in self.silent:
+        elif recipient in cores and recipient not in self.silent | self.deaf:
             cores[recipient].receive(sender, message, self.now)
 
     def _launch(self, node):
         commands, node.commands = node.commands, []
-        for verb, key, *_ in commands:
+        for verb, key, *rest in commands:
             if verb == "start":
-                node.started(key[1:])
+                self.starts[key] = rest[0]
+                node.started(key)
             elif verb == "stop":
-                node.ended(key[1:], _end("cancelled", 143))
+                self._end_within(node, key)
+                node.ended(key, _end("cancelled", 143 if self.starts[key]["argv"] else None))
+            elif verb == "signal":
+                self.signals.append((key, *rest))
+
+    def _end_within(self, node, key):
+        for (job, attempt, step), known in node.attempts.items():
+            if key == (node.name, job, attempt) and step >= 0 and not known.outcome:
+                node.ended((*key, step), _end("cancelled", 143))
 
     def send(self, verb, ask, who=ANA, key=None, expires=None):
         number, epoch = next(self._numbers), self.controller.state.epoch
@@ -132,7 +141,15 @@ class Rig:
         job = self.job(name)
         assert job["state"] == "running", job
         end = _end(code or ("exit_code" if exit_code else "success"), exit_code, job["elapsed"])
-        self.nodes[job["nodes"][0]].ended((job["number"], job["attempt"]), end)
+        key = job["nodes"][0], job["number"], job["attempt"]
+        self._end_within(self.nodes[key[0]], key)
+        self.nodes[key[0]].ended(key, end)
+        self.settle()
+
+    def end_on(self, node, step, exit_code=0, code=None):
+        view = self.job(step)
+        end = _end(code or ("exit_code" if exit_code else "success"), exit_code)
+        self.nodes[node].ended((node, view["job"], view["attempt"], view["step"]), end)
         self.settle()
 
 

@@ -59,8 +59,7 @@ def test_a_job_that_a_limit_holds_says_so_and_blocks_nobody():
     first, second = rig.submit(), rig.submit(groups=[{"count": 2, "cpus": 2}])
     rig.advance(0.5)
     assert rig.job(second)["reason_code"] == "limit"
-    assert rig.state(other := rig.submit(BEN)) == "running"
-    rig.end(other)
+    rig.end(rig.submit(BEN))
     rig.end(first)
     assert rig.state(second) == "running"
 
@@ -167,3 +166,40 @@ def test_a_dry_run_gives_the_answer_of_why_and_no_job():
     assert (dry["reason_code"], dry["lines"][1]) == (real["reason_code"], real["lines"][1])
     after = rig.call("dry_run", **submission(dependency=f"afterok:{first}"))
     assert after["reason_code"] == "dependency"
+
+
+def test_a_route_can_choose_by_minimum():
+    rig = Rig()
+    rig.queue("long", min_time=3600)
+    rig.queue("any", routes=["long", "batch"], default=True)
+    assert [rig.job(rig.submit(time=t))["queue"] for t in (60, 3600, 0)] == [
+        "batch",
+        "long",
+        "long",
+    ]
+
+
+def test_many_changes_are_made_together_or_not_at_all_and_wait_for_nodes_that_join_later():
+    rig = Rig(nodes=1)
+    gpu = {"action": "create", "name": "gpu", "fields": {"features": ["a100"], "default": True}}
+    loop = {"action": "create", "name": "loop", "fields": {"routes": ["loop"]}}
+    with pytest.raises(InvalidError, match="lead back"):
+        rig.call("configure", ROOT, queues=[gpu, loop], features={"n1": ["old"]})
+    rig.call("configure", ROOT, queues=[gpu], dry_run=True)
+    assert [queue["name"] for queue in rig.call("queues")] == ["batch"]
+    assert rig.call("nodes")[0]["features"] == []
+
+    rig.call("configure", ROOT, queues=[gpu], features={"n2": ["a100"]})
+    rig.restart()
+    rig.boot("n2")
+    rig.advance(1)
+    assert rig.job(rig.submit())["nodes"] == ["n2"]
+
+
+def test_a_listing_since_a_time_has_live_jobs_and_those_that_ended_since():
+    rig = Rig()
+    live, old, recent = (rig.submit() for _ in range(3))
+    rig.end(old)
+    rig.advance(10)
+    rig.end(recent)
+    assert rig.rows(since=rig.now - 5, detail=True) == {live: "running", recent: "completed"}

@@ -26,6 +26,14 @@ def test_a_silent_node_is_suspect_then_lost_then_serves_again():
     assert (rig.state(kept), rig.state(once)) == ("running", "node_lost")
 
 
+def test_a_node_that_talks_but_does_not_hear_is_lost_too():
+    rig = Rig(node_lost_after=6)
+    rig.deaf.add("n1")
+    job = rig.submit()
+    rig.advance(8)
+    assert (health(rig)["n1"], rig.state(job), rig.job(job)["nodes"]) == ("lost", "running", ["n2"])
+
+
 def test_time_without_the_broker_or_the_controller_never_counts_against_nodes():
     rig = Rig()
     job = rig.submit()

@@ -1,5 +1,6 @@
 """Which queue and account take a job, with the queue's defaults; or why none does."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from agents.controller.core import checks
@@ -42,7 +43,7 @@ def admit(state: State, caller: Caller, ask: Submit, tasks: int) -> Kind:
                 ahead += [state.queues[name] for name in reversed(onward)]
                 continue
             time = checks.duration("time", ask.get("time", queue.default_time or queue.max_time))
-            request, reservation = _request(ask, queue), ask.get("reservation", "")
+            request, reservation = request_of(ask, queue), ask.get("reservation", "")
             kind = Kind(queue.name, caller.user, account, request, time, reservation)
             check_fit(state, kind, applicant)
             return kind
@@ -122,6 +123,7 @@ def _refusal(state: State, queue: Queue, request: Request, among: set[str] | Non
 
 def _check_size(queue: Queue, kind: Kind) -> None:
     request = kind.request
+    show: Callable[[int], str]
     if queue.max_time and not 0 < kind.time_limit <= queue.max_time:
         asked = format_duration(kind.time_limit) if kind.time_limit else "no limit"
         most = format_duration(queue.max_time)
@@ -139,6 +141,17 @@ def _check_size(queue: Queue, kind: Kind) -> None:
             raise InvalidError(
                 f"queue {queue.name} allows a job {show(most_allowed)} {what}, and this one asks"
                 f" for {show(asked_for)}. Ask for less, or choose another queue."
+            )
+    for what, least, asked_for, show in (
+        ("of time", queue.min_time, kind.time_limit, format_duration),
+        ("nodes", queue.min_nodes, request.nodes, str),
+        ("CPUs", queue.min_cpus, request.cpus, str),
+        ("of memory", queue.min_mem, request.mem, format_size),
+    ):
+        if 0 < asked_for < least:
+            raise InvalidError(
+                f"queue {queue.name} takes jobs of at least {show(least)} {what}, and this one asks"
+                f" for {show(asked_for)}. Choose another queue."
             )
 
 
@@ -160,7 +173,7 @@ def _check_room(state: State, queue: Queue, who: Applicant) -> None:
             )
 
 
-def _request(ask: Submit, queue: Queue) -> Request:
+def request_of(ask: Submit, queue: Queue) -> Request:
     asks = ask.get("groups") or [GroupAsk()]
     checks.number("the number of node groups", len(asks), 1, limits.GROUPS)
     exclusive, exclude = ask.get("exclusive", False), checks.words("a node", ask.get("exclude", []))

@@ -1,36 +1,57 @@
-"""An attempt's life: placed, started, perhaps stopped, ended. Only its end frees its nodes."""
+"""An attempt's life: placed, started, perhaps stopped, ended. Only its end on a node frees that."""
 
 from msgspec.structs import replace
 
-from agents.controller.core import orders
+from agents.controller.core import orders, steps
 from agents.controller.core.state import Passing, State
 from mesh.model import fairshare, hostlist
 from mesh.model.jobs import Attempt, Job, Outcome
 from mesh.model.resources import Allocation
 from mesh.model.states import END_REASONS, JobState
 from mesh.model.text import counted
+from mesh.protocol.messages import NO_STEP
 
-RESEND_AFTER = 1.0
 AVOID_FOR = 2.0  # a node that refused a job; with no other, the job then tries it again
 
 
 def place(state: State, job: Job, slots: Allocation) -> None:
-    job.attempts.append(Attempt(len(job.attempts) + 1, slots, state.now))
+    nodes = [slot.node for slot in slots]
+    job.attempts.append(Attempt(len(job.attempts) + 1, slots, state.now, nodes))
     state.move(job, "starting")
     occupy(state, job)
     state.avoid.pop(job.id, None)
-    state.record(job, "scheduler", "placed", f"on {hostlist.compress(s.node for s in slots)}")
+    state.record(job, "scheduler", "placed", f"on {hostlist.compress(nodes)}")
     orders.send(state, job)
 
 
+def held(attempt: Attempt) -> Allocation:
+    if len(attempt.open) == len(attempt.slots):
+        return attempt.slots
+    nodes = set(attempt.open)
+    return tuple(slot for slot in attempt.slots if slot.node in nodes)
+
+
 def occupy(state: State, job: Job) -> None:
-    for slot in job.attempts[-1].slots:
+    attempt = job.attempts[-1]
+    for slot in held(attempt):
         state.contacts[slot.node].slots[job.id] = slot
     if job.state != "running":
-        state.passing[job.id] = Passing(state.listening)
+        state.passing[job.id, NO_STEP] = Passing(state.listening, set(attempt.open))
 
 
-def started(state: State, job: Job) -> None:
+def confirmed(state: State, job: Job, node: str) -> None:
+    attempt = job.attempts[-1]
+    if node == attempt.slots[0].node:
+        _started(state, job)
+    elif job.state == "starting":
+        unconfirmed = state.passing[job.id, NO_STEP].unconfirmed
+        if node in unconfirmed:
+            unconfirmed.remove(node)
+            if len(unconfirmed) == 1:
+                orders.send(state, job)
+
+
+def _started(state: State, job: Job) -> None:
     attempt = job.attempts[-1]
     if attempt.started_at is not None:
         return
@@ -38,37 +59,61 @@ def started(state: State, job: Job) -> None:
     state.record(job, attempt.slots[0].node, "started")
     state.counted["started", ""] += 1
     if job.state == "starting":
-        del state.passing[job.id]
+        del state.passing[job.id, NO_STEP]
         state.move(job, "running")
+        if (first := state.spec(job).step) and attempt.open:
+            steps.add(state, job, first)
     else:
         state.moved.append(job)  # another job may wait for this start
 
 
-def stop(state: State, job: Job, why: Outcome, source: str) -> None:
+def stop(state: State, job: Job, why: Outcome, source: str, event: str = "stopping") -> None:
     """A second stop changes only the reason, and so what follows the end."""
     attempt = job.attempts[-1]
     attempt.stop = why
     if job.state != "stopping":
         attempt.stopped_at = state.now
-        state.passing[job.id] = Passing(state.listening)
+        state.passing[job.id, NO_STEP] = Passing(state.listening, set())
         state.move(job, "stopping")
-    job.code, job.reason = why.code, why.reason
-    state.record(job, source, "stopping", why.reason)
+        steps.job_is_stopping(state, job)
+    job.code, job.reason = why.code, why.reason or "cleaning up"
+    state.record(job, source, event, why.reason)
     orders.send(state, job)
 
 
-def ended(state: State, job: Job, found: Outcome, source: str) -> None:
+def ended_on(state: State, job: Job, found: Outcome, source: str) -> None:
+    """Nothing of the attempt is left on `found.node`, or that node is given up."""
     attempt = job.attempts[-1]
-    outcome = _outcome(attempt.stop, found)
-    if attempt.started_at is None and found.code != "refused" and found.exit_code is not None:
-        started(state, job)  # the end overtook the report of the start
-    if found.code == "node_lost" and attempt.started_at is not None and not found.elapsed:
-        outcome = replace(outcome, elapsed=state.now - attempt.started_at)
-    state.record(job, source, "refused" if found.code == "refused" else "ended", outcome.reason)
-    attempt.outcome, attempt.ended_at = outcome, state.now
-    state.passing.pop(job.id, None)
-    for slot in attempt.slots:
-        del state.contacts[slot.node].slots[job.id]
+    steps.node_is_done(state, job, found)
+    attempt.open.remove(found.node)
+    del state.contacts[found.node].slots[job.id]
+    attempt.cpu_time += found.cpu_time
+    attempt.peak_mem = max(attempt.peak_mem, found.peak_mem)
+    state.save(job)
+    if found.node == attempt.slots[0].node:
+        attempt.found = found
+        if found.code != "refused" and found.exit_code is not None:
+            _started(state, job)  # the end may have overtaken the report of the start
+    elif found.code != "node_lost":
+        found = replace(found, reason=f"on {found.node}: {found.reason}")
+    if not attempt.open:
+        _end(state, job, attempt, source)
+    elif attempt.stop is None:
+        stop(state, job, found, source, "cleaning up" if attempt.found else "stopping")
+
+
+def _end(state: State, job: Job, attempt: Attempt, source: str) -> None:
+    assert attempt.found
+    outcome = _outcome(attempt.stop, attempt.found)
+    elapsed = attempt.found.elapsed
+    if attempt.found.code == "node_lost" and attempt.started_at is not None and not elapsed:
+        elapsed = state.now - attempt.started_at
+    outcome = replace(
+        outcome, elapsed=elapsed, cpu_time=attempt.cpu_time, peak_mem=attempt.peak_mem
+    )
+    state.record(job, source, "refused" if outcome.code == "refused" else "ended", outcome.reason)
+    attempt.outcome, attempt.ended_at, attempt.found = outcome, state.now, None
+    state.passing.pop((job.id, NO_STEP), None)
     _charge(state, job, attempt, outcome)
 
     final: JobState | None = END_REASONS[outcome.code]
@@ -82,14 +127,16 @@ def ended(state: State, job: Job, found: Outcome, source: str) -> None:
 
 def _outcome(stop: Outcome | None, found: Outcome) -> Outcome:
     """A stop explains the end, unless the job had already ended by itself."""
-    if found.code not in END_REASONS:
-        found = replace(found, code="exit_code")
     if stop is None:
         return found
     by_itself = found.code not in ("cancelled", "shutdown", "refused", "node_lost")
-    if by_itself and stop.code != "rerun" and (stop.code != "node_lost" or found.code == "success"):
+    # A command may well fail because another of its nodes did.
+    collateral = stop.code in ("node_lost", "out_of_memory") and found.code != "success"
+    if by_itself and stop.code != "rerun" and not collateral:
         return found
-    return replace(found, code=stop.code, reason=stop.reason)
+    if stop.exit_code is not None:
+        return stop
+    return replace(stop, exit_code=found.exit_code, signal=found.signal)
 
 
 def _requeue(state: State, job: Job, outcome: Outcome) -> None:
@@ -107,9 +154,8 @@ def _requeue(state: State, job: Job, outcome: Outcome) -> None:
     else:
         job.requeues += 1
     if outcome.code == "refused":
-        refusers = {
-            a.slots[0].node for a in job.attempts if a.outcome and a.outcome.code == "refused"
-        }
+        ends = [attempt.outcome for attempt in job.attempts if attempt.outcome]
+        refusers = {end.node for end in ends if end.code == "refused"}
         state.avoid[job.id] = tuple(sorted(refusers)), state.now + AVOID_FOR
     state.move(job, "pending", reason=outcome.reason)
     state.record(job, "controller", "requeued", outcome.reason)
@@ -121,30 +167,3 @@ def _charge(state: State, job: Job, attempt: Attempt, outcome: Outcome) -> None:
         end = min(state.now, attempt.placed_at + outcome.elapsed)
         cpus = sum(slot.cpus for slot in attempt.slots)
         state.put(fairshare.charged(member, cpus, attempt.placed_at, end))
-
-
-def overdue(state: State, job: Job) -> bool:
-    """Past the deadline of its state, and so stuck."""
-    if job.state not in ("starting", "stopping"):
-        return False
-    attempt, settings = job.attempts[-1], state.settings
-    if attempt.stopped_at is None:
-        return state.now - attempt.placed_at > settings.stuck_after
-    return state.now - attempt.stopped_at > settings.kill_wait + settings.stuck_after
-
-
-def tick(state: State) -> None:
-    for number, passing in state.passing.items():
-        job = state.jobs[number]
-        node = job.attempts[-1].slots[0].node
-        # Not to a silent node, where copies would only pile up. Its loss settles the job.
-        if (
-            passing.sent + RESEND_AFTER <= state.listening
-            and state.contacts[node].heard > passing.sent
-        ):
-            orders.send(state, job)
-        if not passing.stuck and overdue(state, job):
-            passing.stuck = True
-            operation = "launch" if job.state == "starting" else "stop"
-            state.record(job, "controller", "stuck", f"{node} hasn't confirmed the {operation}")
-            state.counted["timeout", operation] += 1

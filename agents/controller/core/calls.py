@@ -11,12 +11,16 @@ from agents.controller.core import (
     cancel,
     changing,
     checks,
+    configure,
     hold,
     nodes,
     queries,
     queues,
     rerun,
     reservations,
+    signals,
+    start_step,
+    step_views,
     submit,
     targets,
     update,
@@ -32,7 +36,7 @@ from mesh.protocol.requests import VERBS
 
 _KEEP_RECEIPTS = 3600.0  # past the call's expiry
 # These may differ between two tries from one shell, and don't make it another request.
-_INCIDENTAL = {"environment", "rlimits", "umask", "utc_offset", "channel", "begin"}
+_INCIDENTAL = {"environment", "rlimits", "umask", "utc_offset", "channel", "begin", "io"}
 _DECODERS: dict[str, msgspec.msgpack.Decoder[Any]] = {
     verb: msgspec.msgpack.Decoder(shape) for verb, (_, shape) in VERBS.items()
 }
@@ -46,23 +50,27 @@ def _shutdown(state: State, caller: Caller, _: object) -> object:
 
 
 _HANDLERS: dict[str, Callable[[State, Caller, Any], object]] = {
-    "cancel": partial(changing.apply, action=cancel.cancel),
+    "cancel": partial(changing.apply, action=cancel.cancel, steps=True),
     "hold": partial(changing.apply, action=hold.hold),
     "release": partial(changing.apply, action=hold.release),
     "rerun": rerun.rerun,
     "update": lambda s, caller, ask: views.summary(
         s, targets.all_of(update.update(s, caller, ask))
     ),
+    "finish": lambda s, caller, ask: views.view(s, start_step.finish(s, caller, ask)),
+    "signal": signals.signal,
+    "configure": configure.configure,
     "change_nodes": nodes.change,
     "change_queue": queues.change,
     "change_account": accounts.change,
     "change_reservation": reservations.change,
     "shutdown": _shutdown,
-    "job": lambda s, _, ask: views.summary(s, targets.resolve(s, ask["id"])),
+    "job": lambda s, _, ask: views.one(s, targets.resolve(s, ask["id"], steps=True)),
     "show": lambda s, caller, ask: views.detail(s, caller, targets.resolve(s, ask["id"])),
     "why": lambda s, _, ask: why.why(s, targets.resolve(s, ask["id"]), ask.get("utc_offset", 0)),
     "history": lambda s, _, ask: queries.history(s, ask),
-    "jobs": lambda s, _, ask: queries.jobs(s, ask),
+    "jobs": queries.jobs,
+    "steps": lambda s, _, ask: step_views.listing(s, ask),
     "trace": lambda s, _, ask: queries.trace(s, ask),
     "status": lambda s, *_: queries.status(s),
     "queues": lambda s, *_: queues.listing(s),
@@ -86,11 +94,22 @@ def read(state: State, front: str, call: Call, ask: Any) -> object:
     return _HANDLERS[call.verb](state, call.caller, ask)
 
 
+def _change(state: State, front: str, call: Call, ask: Any) -> object:
+    if call.verb == "start_step":
+        return step_views.view(state, *start_step.start(state, call.caller, front, ask))
+    return _HANDLERS[call.verb](state, call.caller, ask)
+
+
+def _essence(ask: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in ask.items() if key not in _INCIDENTAL}
+    return kept | {"step": _essence(kept["step"])} if "step" in kept else kept
+
+
 def write(state: State, front: str, call: Call, ask: Any) -> bytes:
     if not checks.text("the key", call.key):
         raise InvalidError("a change needs a key that isn't empty.")
     submitting = call.verb == "submit"
-    essence = {k: v for k, v in ask.items() if not (submitting and k in _INCIDENTAL)}
+    essence = _essence(ask) if submitting else ask
     fingerprint = digest(_encode_sorted([call.verb, essence, "begin" in ask]))
     owner = call.caller.uid, call.key
     receipt = state.changes.receipts.get(owner) or state.archive.receipt(*owner)
@@ -100,7 +119,7 @@ def write(state: State, front: str, call: Call, ask: Any) -> bytes:
         if submitting:
             receipt = Receipt(fingerprint, submit.submit(state, call.caller, front, ask).id)
         else:
-            answer = encode(_HANDLERS[call.verb](state, call.caller, ask))
+            answer = encode(_change(state, front, call, ask))
             receipt = Receipt(fingerprint, 0, answer, call.expires + _KEEP_RECEIPTS)
         state.changes.receipts[owner] = receipt
     elif receipt.digest != fingerprint:

@@ -1,8 +1,9 @@
 """Cancel. A job that holds nodes ends only once they say that nothing of it is left."""
 
-from agents.controller.core import arrays, attempts, targets
+from agents.controller.core import arrays, attempts, orders, steps, targets
 from agents.controller.core.state import State
 from agents.controller.core.targets import Target
+from mesh.errors import NotFoundError
 from mesh.model.jobs import Job, Outcome
 from mesh.model.states import ACTIVE, WAITING
 from mesh.protocol.messages import Caller
@@ -14,6 +15,14 @@ def cancel(state: State, caller: Caller, target: Target) -> bool:
 
 
 def withdraw(state: State, target: Target, why: Outcome, source: str) -> bool:
+    if target.step is not None:
+        if step := state.steps.get(target.job.id, {}).get(target.step):
+            return steps.stop(state, target.job, step, why, source)
+        if not state.find_step(target.job.id, target.job.attempt, target.step):
+            raise NotFoundError(
+                f"there is no step {target.label}. `mesh show` lists a job's steps."
+            )
+        return False
     if target.job.tasks is None:
         return _one(state, target.job, why, source)
     changed = [_one(state, task, why, source) for task in targets.live_tasks(state, target)]
@@ -25,7 +34,8 @@ def shut_down(state: State, caller: Caller) -> None:
     state.stopping = True
     why = Outcome("shutdown", f"cancelled by {caller.user}, who stopped the cluster")
     for job in [job for job in state.jobs.values() if job.current]:
-        attempts.stop(state, job, why, caller.user)
+        if not _one(state, job, why, caller.user):
+            orders.send(state, job)  # for its shorter grace
 
 
 def _one(state: State, job: Job, why: Outcome, source: str) -> bool:
@@ -36,7 +46,8 @@ def _one(state: State, job: Job, why: Outcome, source: str) -> bool:
         return True
     if job.state not in ACTIVE:
         return False
-    if (stop := job.attempts[-1].stop) and stop.code not in ("rerun", "node_lost"):
+    # A stop that is under way stands, unless it would send the job back to the queue.
+    if (stop := job.attempts[-1].stop) and stop.code not in ("rerun", "node_lost", "refused"):
         return False
     attempts.stop(state, job, why, source)
     return True

@@ -24,13 +24,15 @@ def fail(result: Changed, name: str, error: MeshError) -> None:
     result["failures"].append(Failure(id=name[:100], code=error.code, message=str(error)))
 
 
-def apply(state: State, caller: Caller, ask: Change, action: Action) -> Changed:
+def apply(
+    state: State, caller: Caller, ask: Change, action: Action, *, steps: bool = False
+) -> Changed:
     if "ids" not in ask:
         return _by_filter(state, caller, ask, action)
     result = nothing()
     for name in targets.ids(ask["ids"]):
         try:
-            target = targets.resolve(state, name)
+            target = targets.resolve(state, name, steps=steps)
             checks.owner(state, caller, target.job)
             result["changed" if action(state, caller, target) else "unchanged"].append(target.label)
         except MeshError as error:

@@ -78,6 +78,42 @@ def path(what: str, value: bytes) -> bytes:
     return strings(what, [value], limits.PATH_BYTES)[0]
 
 
+def folder(value: bytes) -> bytes:
+    if not path("the folder", value).startswith(b"/"):
+        raise InvalidError("the job's folder must be an absolute path.")
+    return value
+
+
+def variables(environment: bytes, added: list[bytes]) -> tuple[bytes, ...]:
+    data("the environment", environment, limits.ENVIRONMENT_BYTES)
+    checked = strings("what --env adds", added, limits.ENVIRONMENT_BYTES - len(environment))
+    if not all(variable.find(b"=") > 0 for variable in checked):
+        raise InvalidError("a variable has no name or no value. Write it as NAME=VALUE.")
+    return checked
+
+
+def rlimits(given: dict[str, int]) -> tuple[tuple[str, int], ...]:
+    number("the number of resource limits", len(given), 0, 32)
+    return tuple(
+        (word("a resource limit", name), number(name, soft, -1, 2**63 - 1))
+        for name, soft in sorted(given.items())
+    )
+
+
+def labels(given: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    number("the number of labels", len(given), 0, 64)
+    data("the labels", "".join(given.values()).encode(), 1 << 16)
+    return tuple((text("a label's name", name), value) for name, value in sorted(given.items()))
+
+
+def addresses(given: str) -> str:
+    """Nothing that sendmail could take for an option, a file, a pipe or another header."""
+    one = r"[A-Za-z0-9_][A-Za-z0-9_.+=%-]*(?:@[A-Za-z0-9.-]+)?"
+    if given and not re.fullmatch(rf"{one}(?:,{one})*", text("the mail address", given)):
+        raise InvalidError(f"{quoted(given)} is not a mail address. Write it like ana@lab.example.")
+    return given
+
+
 def known(what: str, name: str, table: dict[str, E]) -> E:
     if name not in table:
         raise NotFoundError(f"there is no {what} {quoted(name)}. {suggestion(name, [*table])}")

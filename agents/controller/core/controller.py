@@ -18,9 +18,12 @@ from agents.controller.core import (
     queues,
     reports,
     reservations,
+    steps,
+    stuck,
 )
 from agents.controller.core.feed import Subscription
 from agents.controller.core.refusals import Refusals
+from agents.controller.core.start_step import NotYetError
 from agents.controller.core.state import State, encode
 from agents.controller.core.stored import Archive, Changes, Snapshot
 from agents.controller.core.turns import Line, Turn
@@ -102,7 +105,13 @@ class Controller:
     def pause(self, now: float) -> float:
         """How long the next turn can wait."""
         ended = self._saved and any(job.state in ENDED for job in self._saved.jobs.values())
-        if ended or self._agents or self.state.touched or any(self._lines.values()):
+        if (
+            ended
+            or (self._saved and self._waits)
+            or self._agents
+            or self.state.touched
+            or any(self._lines.values())
+        ):
             return 0.0
         return min(self._ticked_at + TICK, self._waits.due()) - now
 
@@ -116,8 +125,8 @@ class Controller:
 
         self._serve("read", result)
         self._serve("list", result)
-        for front, call, progress in self._waits.ripe(state):
-            state.letters.append((front, Answer(call, state.epoch, encode(progress))))
+        for (front, call), found in self._waits.ripe(state):
+            state.letters.append((front, self._reply(call, found)))
         for _ in range(min(len(self._agents), _AGENT_MESSAGES)):
             sender, message, arrived = self._agents.popleft()
             result.waited.append(("agents", now - arrived))
@@ -172,7 +181,8 @@ class Controller:
         if not self._agents:
             reports.tick(state)
             attachments.tick(state)
-        attempts.tick(state)
+        orders.resend(state)
+        stuck.tick(state)
         queueing.tick(state)
         reservations.tick(state)
 
@@ -207,8 +217,9 @@ class Controller:
             ask = calls.request(state, call)
             if kind == "write":
                 return Answer(call.id, state.epoch, calls.write(state, turn.front, call, ask))
-            if call.verb == "wait":
-                self._waits.park(state, turn.front, call.id, ask)
+            if call.verb in ("wait", "watch"):
+                park = self._waits.wait if call.verb == "wait" else self._waits.watch
+                park(state, (turn.front, call.id), ask)
                 return None
             found = calls.read(state, turn.front, call, ask)
             if isinstance(found, Waiting):
@@ -217,14 +228,21 @@ class Controller:
                 )
                 state.letters.append((SCHEDULER, question))
                 return None
-            if len(body := encode(found)) > MAX_MESSAGE_BYTES - 1024:
-                raise MeshError("the answer is too large to send. Ask for fewer jobs at a time.")
-            return Answer(call.id, state.epoch, body)
+            return self._reply(call.id, found)
+        except NotYetError:
+            return Expired(call.id, self._beat())
         except MeshError as error:
-            refusal = Answer(call.id, state.epoch, code=error.code, message=str(error))
+            refusal = self._reply(call.id, error)
             if kind == "write":
                 self._refusals.add(turn, refusal, state.now)
             return refusal
+
+    def _reply(self, call: int, found: object) -> Answer:
+        if isinstance(found, MeshError):
+            return Answer(call, self.state.epoch, code=found.code, message=str(found))
+        if len(body := encode(found)) > MAX_MESSAGE_BYTES - 1024:
+            return self._reply(call, MeshError("the answer is too large. Ask for less at a time."))
+        return Answer(call, self.state.epoch, body)
 
 
 def _load(state: State, snapshot: Snapshot) -> None:
@@ -235,6 +253,8 @@ def _load(state: State, snapshot: Snapshot) -> None:
         state.count(job, +1)
         if job.current:
             attempts.occupy(state, job)
+    for step in snapshot.steps:
+        steps.watch(state, state.jobs[step.job], step)
     if state.store_error:
         return
     if not state.queues:

@@ -50,7 +50,7 @@ def read(state: State, job: Job, text: str) -> tuple[tuple[Dependency, ...], boo
 
 
 def _dependency(state: State, job: Job, kind: Any, name: str, delay: int) -> Dependency:
-    target, chosen = targets.resolve(state, name)
+    target, chosen, _ = targets.resolve(state, name)
     if kind == "aftercorr":
         if not job.tasks or not target.tasks or "_" in name:
             raise InvalidError("aftercorr joins two whole arrays, task by task. Use afterok.")

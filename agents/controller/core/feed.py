@@ -115,7 +115,7 @@ class Subscription:
             if attempt := job.current:
                 weight += len(attempt.slots)
                 changes.append(
-                    Running(number, job.label, spec.kind, attempt.slots, attempt.placed_at)
+                    Running(number, job.label, spec.kind, attempts.held(attempt), attempt.placed_at)
                 )
             else:
                 changes.append(waiting.as_waiting(state, job, spec))

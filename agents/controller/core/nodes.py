@@ -46,6 +46,10 @@ def view(state: State, node: Node) -> NodeView:
         cpus_used=sum(slot.cpus for slot in slots),
         mem_used=sum(slot.mem for slot in slots),
         gpus_used=sum(len(slot.gpus) for slot in slots),
+        gpu_types=list(node.gpus),
+        queues=[
+            name for name, queue in state.queues.items() if not queue.routes and queue.has(node)
+        ],
         features=list(node.features),
         jobs=[state.jobs[number].label for number in contact.slots],
         containment=contact.containment,
@@ -79,9 +83,6 @@ def _remove(state: State, caller: Caller, nodes: list[Node]) -> list[NodeView]:
         contact = state.contacts[node.name]
         if contact.session and contact.health != "suspect":
             raise InvalidError(f"node {node.name} still answers, and would rejoin. Stop its agent.")
-        for number in contact.slots:
-            if len((job := state.jobs[number]).attempts[-1].slots) > 1:
-                raise InvalidError(f"job {job.label} holds node {node.name}. Cancel it first.")
     removed = []
     for node in nodes:
         reports.lose(state, node.name, f"{caller.user} removed node {node.name}")

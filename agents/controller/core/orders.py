@@ -1,11 +1,15 @@
 """Orders to nodes. A node that hasn't reported in full gets none: its report brings them."""
 
-from agents.controller.core.state import Contact, State
-from mesh.model import hostlist, patterns
-from mesh.model.jobs import Attempt, Job, Spec
-from mesh.protocol.messages import Launch, Orders, Stop
+from collections.abc import Callable, Iterable
 
+from agents.controller.core import launches
+from agents.controller.core.state import State
+from mesh.model.jobs import Job, Step
+from mesh.protocol.messages import NO_STEP, Launch, Orders, Stop
+
+RESEND_AFTER = 1.0
 _ORDERS_BYTES = 4 << 20
+_BURST_BYTES = 64 << 20  # of one wide launch at a time; the other nodes get it with the resend
 _HEARTBEATS_A_SECOND = 1000  # from all nodes together
 _SHUTDOWN_GRACE = 5.0
 
@@ -34,87 +38,67 @@ def current(state: State, node: str) -> Orders:
     return contact.orders
 
 
-def send(state: State, job: Job) -> None:
-    """Send, or send again, what a starting or stopping job waits for."""
+def awaited(state: State, job: Job, step: Step | None = None) -> list[str]:
+    """The nodes that a starting or stopping attempt, or step, waits for."""
+    subject = step or job.attempts[-1]
+    if subject.stop:
+        return subject.open
+    unconfirmed = state.passing[job.id, step.number if step else NO_STEP].unconfirmed
+    nodes = [node for node in subject.open if node in unconfirmed]
+    # The command starts last, so that a refusal elsewhere comes before anything has run.
+    return nodes if step else [node for node in nodes if node != subject.slots[0].node] or nodes
+
+
+def send(state: State, job: Job, step: Step | None = None, only: str | None = None) -> None:
+    """Send, or send again, what it waits for."""
+    nodes = awaited(state, job, step)
+    if only is None:
+        state.passing[job.id, step.number if step else NO_STEP].sent = state.listening
+    _send(state, job, step, nodes if only is None else {only}.intersection(nodes))
+
+
+def resend(state: State) -> None:
+    for (number, step_number), passing in state.passing.items():
+        if passing.sent + RESEND_AFTER <= state.listening:
+            job, step = state.jobs[number], state.steps.get(number, {}).get(step_number)
+            # Not to a silent node, where copies would only pile up. Its loss settles the matter.
+            heard = [n for n in awaited(state, job, step) if state.contacts[n].heard > passing.sent]
+            if heard:
+                passing.sent = state.listening
+                _send(state, job, step, heard)
+
+
+def _send(state: State, job: Job, step: Step | None, nodes: Iterable[str]) -> None:
+    nodes = [node for node in nodes if state.contacts[node].session]
     attempt = job.attempts[-1]
-    node = attempt.slots[0].node
-    contact = state.contacts[node]
-    state.passing[job.id].sent = state.listening
-    if not contact.session:
-        return
-    orders = current(state, node)
-    if attempt.stop:
+    if (step or attempt).stop:
         grace = state.settings.kill_wait
-        if state.stopping:
-            grace = min(grace, _SHUTDOWN_GRACE)
-        orders.stops.append(Stop(job.id, attempt.number, grace))
-    else:
-        orders.launches.append(_launch(state, contact, job, attempt))
+        grace = min(grace, _SHUTDOWN_GRACE) if state.stopping else grace
+        stop = Stop(job.id, attempt.number, grace, step.number if step else NO_STEP)
+        for node in nodes:
+            current(state, node).stops.append(stop)
+    elif nodes:
+        _launch(
+            state, nodes, launches.of_step(state, job, step) if step else launches.of(state, job)
+        )
 
 
-def path_fields(job: Job, spec: Spec) -> dict[bytes, str]:
-    """What `patterns.expand` can fill in so far."""
-    fields = {b"x": spec.name, b"u": spec.kind.user, b"A": str(job.array or job.id)}
-    if job.tasks is None:
-        fields |= {b"i": job.label, b"j": str(job.id), b"a": str(job.index or 0)}
-    if job.attempts:
-        fields[b"N"] = job.attempts[-1].slots[0].node
-    return fields
-
-
-def _launch(state: State, contact: Contact, job: Job, attempt: Attempt) -> Launch:
-    spec, slot = state.spec(job), attempt.slots[0]
-    if len(contact.blobs) > 64:
-        contact.blobs.clear()
-    unsent = [
-        name for name in (spec.environment, spec.script) if name and name not in contact.blobs
-    ]
-    contact.blobs.update(unsent)
-    blobs = {name: state.blob(name) for name in unsent}
-    variables = (b"PWD=" + spec.cwd, *spec.variables, *_variables(job, spec, attempt))
-    contact.orders_size += 20_000 + sum(map(len, (*blobs.values(), *spec.argv, *variables)))
-    fields = path_fields(job, spec)
-    return Launch(
-        job=job.id,
-        attempt=attempt.number,
-        user=spec.kind.user,
-        uid=spec.uid,
-        gid=spec.gid,
-        argv=spec.argv,
-        cwd=spec.cwd,
-        environment=spec.environment,
-        variables=variables,
-        input=patterns.expand(spec.input, spec.cwd, fields),
-        output=patterns.expand(spec.output, spec.cwd, fields),
-        error=patterns.expand(spec.error, spec.cwd, fields),
-        umask=spec.umask,
-        rlimits=spec.rlimits,
-        time_limit=spec.kind.time_limit,
-        kill_wait=state.settings.kill_wait,
-        cpus=slot.cpus,
-        mem=slot.mem,
-        script=spec.script,
-        truncate=spec.truncate,
-        attachment=spec.attachment,
-        blobs=blobs,
-    )
-
-
-def _variables(job: Job, spec: Spec, attempt: Attempt) -> list[bytes]:
-    slot = attempt.slots[0]
-    nodes = [each.node for each in attempt.slots]
-    values = {
-        "MESH_JOB_ID": job.label,
-        "MESH_JOB_NUMBER": job.id,
-        "MESH_JOB_NAME": spec.name,
-        "MESH_ATTEMPT": attempt.number,
-        "MESH_QUEUE": spec.kind.queue,
-        "MESH_NODE": slot.node,
-        "MESH_NODES": hostlist.compress(nodes) if len(nodes) > 1 else slot.node,
-        "MESH_CPUS": slot.cpus,
-        # Unset outside an array, or a job submitted by a task would inherit them.
-        "MESH_ARRAY_ID": job.array,
-        "MESH_ARRAY_INDEX": job.index,
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, slot.gpus)),
-    }
-    return [(name if v is None else f"{name}={v}").encode() for name, v in values.items()]
+def _launch(state: State, nodes: list[str], launch_on: Callable[[str], Launch]) -> None:
+    blobs: dict[bytes, bytes] = {}
+    burst = 0
+    for node in nodes:
+        launch, contact, orders = launch_on(node), state.contacts[node], current(state, node)
+        if len(contact.blobs) > 64:
+            contact.blobs.clear()
+        for name in (launch.environment, launch.script):
+            if name and name not in contact.blobs:
+                contact.blobs.add(name)
+                if name not in blobs:
+                    blobs[name] = state.blob(name)
+                launch.blobs[name] = blobs[name]
+        texts = *launch.blobs.values(), *launch.files.values(), *launch.argv, *launch.variables
+        size = 16_000 + sum(map(len, texts))
+        contact.orders_size += size
+        orders.launches.append(launch)
+        if (burst := burst + size) > _BURST_BYTES:
+            return

@@ -1,14 +1,15 @@
 """Listings and history, a bounded page at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from agents.controller.core import attempts, checks, clock, feed, targets, views
+from agents.controller.core import checks, clock, feed, stuck, targets, views
 from agents.controller.core.state import State
-from agents.controller.core.targets import PAGE
+from agents.controller.core.targets import PAGE, Target, all_of
+from mesh.errors import NotFoundError
 from mesh.model import limits, ranges
 from mesh.model.jobs import Job
 from mesh.model.states import ENDED
+from mesh.protocol.messages import Caller
 from mesh.protocol.requests import History, Listing, Page
 from mesh.protocol.views import (
     EventPage,
@@ -20,57 +21,82 @@ from mesh.protocol.views import (
     TraceRow,
 )
 
+_DETAIL_PAGE = 250
 
-def jobs(state: State, ask: Listing) -> JobPage:
-    if "ids" in ask:
-        rows, following = _by_id(state, ask)
-    else:
-        [after] = targets.cursor(ask, 1)
-        # A filter on an ended state can only mean ended jobs.
-        ended = ask.get("ended") or not ENDED.isdisjoint(ask.get("states", []))
-        if ask.get("stuck"):
-            page = [state.jobs[n] for n in sorted(state.passing) if n > after][:PAGE]
-        else:
-            page = state.archive.jobs(after, PAGE) if ended else targets.live_page(state, after)
-        rows = [row for job in targets.matching(state, page, ask) for row in _rows(state, job)]
-        rows = [row for row in rows if ended or row["state"] not in ENDED]
-        following = [page[-1].id] if len(page) == PAGE else []
+Found = list[tuple[Job, JobView]]
+
+
+def jobs(state: State, caller: Caller, ask: Listing) -> JobPage:
+    size = _DETAIL_PAGE if ask.get("detail") else PAGE
+    found, following = _by_id(state, ask, size) if "ids" in ask else _by_filter(state, ask, size)
     if states := ask.get("states"):
-        rows = [row for row in rows if row["state"] in states]
+        found = [(job, row) for job, row in found if row["state"] in states]
     if ask.get("stuck"):
-        rows = [row for row in rows if row["stuck"]]
+        found = [(job, row) for job, row in found if row["stuck"]]
+    if not ask.get("detail"):
+        return JobPage(jobs=[row for _, row in found], next=following)
+    rows: list[JobView] = []
+    for job, row in found:
+        detail = views.detail(state, caller, Target(job), row)
+        detail["argv"] = _abridged(detail["argv"])
+        rows.append(detail)
     return JobPage(jobs=rows, next=following)
 
 
-def _rows(state: State, job: Job) -> Iterator[JobView]:
-    if job.tasks:
-        yield from views.unstarted(state, targets.all_of(job))
+def _abridged(argv: list[bytes]) -> list[bytes]:
+    """A page of whole commands could be past the size of a message."""
+    joined = b"\0".join(argv)
+    return argv if len(joined) <= 4096 else (joined[:4096] + b"...").split(b"\0")
+
+
+def _by_filter(state: State, ask: Listing, size: int) -> tuple[Found, list[int]]:
+    [after] = targets.cursor(ask, 1)
+    # A filter on an ended state can only mean ended jobs.
+    ended = "since" in ask or ask.get("ended") or not ENDED.isdisjoint(ask.get("states", []))
+    if ask.get("stuck"):
+        page = [job for job in stuck.jobs(state) if job.id > after][:size]
+    elif "since" in ask:
+        since = clock.from_wall(state.meta, checks.moment("the start", ask["since"]))
+        page = state.archive.jobs_since(since, after, size)
     else:
-        yield views.view(state, job)
+        page = state.archive.jobs(after, size) if ended else targets.live_page(state, after)[:size]
+    found = [
+        (job, row)
+        for job in targets.matching(state, page, ask)
+        for row in (views.unstarted(state, all_of(job)) if job.tasks else [views.view(state, job)])
+        if ended or row["state"] not in ENDED
+    ]
+    return found, [page[-1].id] if len(page) == size else []
 
 
-def _by_id(state: State, ask: Listing) -> tuple[list[JobView], list[int]]:
+def _by_id(state: State, ask: Listing, room: int) -> tuple[Found, list[int]]:
     names = targets.ids(ask["ids"])
     first, after = targets.cursor(ask, 2)
-    rows: list[JobView] = []
-    room = PAGE
+    found: Found = []
     for position in range(first, len(names)):
         if room <= 0:
-            return rows, [position, 0]
-        target = targets.resolve(state, names[position])
-        wanted = any(targets.matching(state, [target.job], ask))
-        if target.job.tasks is None:
-            rows += [views.view(state, target.job)] if wanted else []
+            return found, [position, 0]
+        try:
+            target = targets.resolve(state, names[position])
+        except NotFoundError:
+            if ask.get("lenient"):
+                continue
+            raise
+        job = target.job
+        wanted = any(targets.matching(state, [job], ask))
+        if job.tasks is None:
+            found += [(job, views.view(state, job))] if wanted else []
         else:
-            rows += views.unstarted(state, target) if wanted and not after else []
-            page = state.archive.jobs(after, room, target.job.id)
+            if wanted and not after:
+                found += [(job, row) for row in views.unstarted(state, target)]
+            page = state.archive.jobs(after, room, job.id)
             chosen = [task for task in page if ranges.contains(target.tasks, task.index or 0)]
-            rows += [views.view(state, task) for task in targets.matching(state, chosen, ask)]
+            found += [(t, views.view(state, t)) for t in targets.matching(state, chosen, ask)]
             if len(page) == room:
-                return rows, [position, page[-1].id]
+                return found, [position, page[-1].id]
             room -= len(page)
         room, after = room - 1, 0
-    return rows, []
+    return found, []
 
 
 def history(state: State, ask: History) -> EventPage:
@@ -117,11 +143,6 @@ def trace(state: State, ask: Page) -> TracePage:
     return TracePage(rows=rows, next=page[-1].id if len(page) == PAGE else None)
 
 
-def stuck(state: State) -> Counter[str]:
-    passing = (state.jobs[number] for number in state.passing)
-    return Counter(job.state for job in passing if attempts.overdue(state, job))
-
-
 def status(state: State) -> StatusView:
     return StatusView(
         epoch=state.epoch,
@@ -130,5 +151,5 @@ def status(state: State) -> StatusView:
         stopping=state.stopping,
         nodes=dict(Counter(contact.health for contact in state.contacts.values())),
         jobs=dict(+state.census),
-        stuck=stuck(state).total(),
+        stuck=len(stuck.jobs(state)),
     )

@@ -6,6 +6,7 @@ from agents.controller.core import dependencies, reservations
 from agents.controller.core.state import State
 from mesh.model.jobs import Job
 from mesh.model.states import ENDED
+from mesh.protocol.messages import NO_STEP
 
 
 def enter(state: State, job: Job) -> None:
@@ -14,7 +15,7 @@ def enter(state: State, job: Job) -> None:
         spec = state.spec(job)
         state.namesakes.setdefault((spec.kind.user, spec.name), set()).add(job.id)
         if spec.attachment:
-            state.attached[job.id] = state.listening
+            state.attached[job.id, NO_STEP] = state.listening
     state.touched[job.id] = None
     dependencies.watch(state, job)
 
@@ -26,7 +27,7 @@ def settle(state: State) -> None:
         for job in moved.values():
             reservations.turn_back(state, job)
             if job.state in ENDED:
-                state.attached.pop(job.id, None)
+                state.attached.pop((job.id, NO_STEP), None)
                 state.avoid.pop(job.id, None)
                 dependencies.unwatch(state, job)
                 if job.array is None:

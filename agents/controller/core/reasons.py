@@ -1,6 +1,6 @@
 """The reason for any job's state, as a code and in a few words."""
 
-from agents.controller.core import attempts, dependencies, feed, reports, waiting
+from agents.controller.core import attempts, dependencies, feed, reports, stuck, waiting
 from agents.controller.core.state import State
 from mesh.model.jobs import Job
 from mesh.model.states import ACTIVE, WAIT_REASONS, JobState
@@ -45,10 +45,9 @@ def _pending(state: State, job: Job) -> tuple[str, str]:
 def _active(state: State, job: Job) -> str:
     attempt = job.attempts[-1]
     parts = [job.reason] if job.reason else []
-    if attempts.overdue(state, job):
-        what = "launch" if job.state == "starting" else "stop"
-        parts.append(f"stuck: {attempt.slots[0].node} hasn't confirmed the {what}, which is resent")
-    for slot in attempt.slots:
+    if cause := stuck.cause(state, job):
+        parts.append(f"stuck: {cause}, which is resent")
+    for slot in attempts.held(attempt):
         contact = state.contacts[slot.node]
         if contact.health == "suspect":
             quiet = reports.silence(state, contact)

@@ -4,12 +4,13 @@ from math import isfinite
 
 from msgspec.structs import replace
 
-from agents.controller.core import attempts, orders
+from agents.controller.core import attempts, orders, steps
 from agents.controller.core.state import Contact, State
-from mesh.model.jobs import Job, Outcome
-from mesh.model.nodes import Drain, Health, Node
+from mesh.model.jobs import Job, Outcome, Step
+from mesh.model.nodes import Drain, Expected, Health, Node
+from mesh.model.states import END_REASONS
 from mesh.model.text import counted
-from mesh.protocol.messages import AttemptReport, Inventory, Report, Stop
+from mesh.protocol.messages import NO_STEP, AttemptReport, Inventory, Report, Stop
 
 SUSPECT_AFTER = 4  # heartbeats
 
@@ -25,20 +26,22 @@ def receive(state: State, name: str, report: Report) -> None:
             orders.new(state, name, report.session, report.clock).sync = True
         return
     contact.fault = report.fault
-    if not report.fault and report.clock > contact.clock:
-        contact.heard, contact.clock = state.listening, report.clock
-    for each in report.attempts:
-        _take(state, name, each)
+    # A node that talks but no longer hears is as good as silent.
+    if not report.fault and report.serial > contact.seen and report.clock >= contact.clock:
+        contact.heard, contact.seen, contact.clock = state.listening, report.serial, report.clock
+    _take_all(state, name, report)
     if report.heartbeat:
-        _kill_stale(state, name)
+        _remind(state, name)
     if not report.fault and contact.heard == state.listening:
         _set_health(state, name, "cleaning" if contact.stale else "up")
 
 
 def _reconcile(state: State, name: str, report: Report, inventory: Inventory) -> None:
-    old = state.nodes.get(name)
+    old, expected = state.nodes.get(name), state.expected.get(name, Expected(name))
+    if name in state.expected:
+        state.put(expected, delete=True)
     node = replace(
-        old or Node(name, 0, 0),
+        old or Node(name, 0, 0, features=expected.features, drain=expected.drain),
         cpus=inventory.cpus,
         mem=inventory.mem,
         gpus=inventory.gpus,
@@ -50,68 +53,111 @@ def _reconcile(state: State, name: str, report: Report, inventory: Inventory) ->
     contact.session, contact.floor, contact.clock = report.session, state.serial, report.clock
     contact.heard, contact.fault, contact.containment = state.listening, "", inventory.containment
     contact.blobs.clear()
-    contact.orders = None
+    contact.orders, contact.address = None, inventory.address
+    wholes = [each for each in report.attempts if each.step == NO_STEP]
     contact.stale = {
         (each.job, each.attempt)
-        for each in report.attempts
+        for each in wholes
         if each.state != "ended" and not _current(state, name, each)
     }
-    for each in report.attempts:
-        _take(state, name, each)
+    _take_all(state, name, report)
 
     rebooted = old is not None and old.boot != node.boot
-    listed = {each.job for each in report.attempts if _current(state, name, each)}
+    listed = {(each.job, each.step) for each in report.attempts if _current(state, name, each)}
     for job in [state.jobs[number] for number in contact.slots]:
-        attempt = job.attempts[-1]
-        leads = attempt.slots[0].node == name
-        if job.id not in listed and (rebooted or (leads and attempt.started_at is not None)):
+        if (job.id, NO_STEP) not in listed and (
+            rebooted or job.attempts[-1].started_at is not None
+        ):
             cause = "rebooted" if rebooted else "came back with no record of it"
-            _lose_attempt(state, job, name, f"node {name} {cause}")
-        elif leads and job.id in state.passing:
-            orders.send(state, job)
-    _kill_stale(state, name)
+            why = Outcome("node_lost", f"node {name} {cause}", node=name)
+            attempts.ended_on(state, job, why, "controller")
+            continue
+        if (job.id, NO_STEP) in state.passing:
+            orders.send(state, job, only=name)
+        for step in [step for step in state.steps.get(job.id, {}).values() if name in step.open]:
+            if (job.id, step.number) in state.passing:
+                orders.send(state, job, step, only=name)
+    _remind(state, name)
     _set_health(state, name, "cleaning" if contact.stale else "up")
 
 
 def _current(state: State, name: str, report: AttemptReport) -> Job | None:
-    """The job, if this is its current attempt and the node's to report on."""
+    """The job, if this is its current attempt and still holds the node."""
     job = state.jobs.get(report.job)
     attempt = job.current if job else None
-    if attempt and attempt.number == report.attempt and attempt.slots[0].node == name:
+    if attempt and attempt.number == report.attempt and report.job in state.contacts[name].slots:
         return job
     return None
 
 
-def _take(state: State, name: str, report: AttemptReport) -> None:
-    contact, job = state.contacts[name], _current(state, name, report)
-    if report.state == "ended":
-        orders.current(state, name).forgets.append((report.job, report.attempt))
-        if report.survivors and (job or (report.job, report.attempt) in contact.stale):
-            _drain(state, name, f"SIGKILL didn't end job {report.job}: {report.survivors}")
-        contact.stale.discard((report.job, report.attempt))
-        if job and report.outcome:
-            _count_refusal(state, name, report.outcome)
-            attempts.ended(state, job, _sane(report.outcome), name)
-    elif job and report.state == "running":
-        contact.refusals *= job.attempts[-1].started_at is not None
-        attempts.started(state, job)
-        if report.note and job.state == "running" and job.reason != report.note:
-            job.reason = report.note[:5000]
-            state.record(job, name, "note", job.reason)
-    elif job and report.state == "missing" and job.state == "starting":
-        spec = state.spec(job)
-        contact.blobs -= {spec.environment, spec.script}
-        orders.send(state, job)
+def _take_all(state: State, name: str, report: Report) -> None:
+    for number in report.signalled:
+        state.contacts[name].signals.pop(number, None)
+    # Steps first, since an attempt's end closes those that it still has.
+    for each in sorted(report.attempts, key=lambda each: each.step == NO_STEP):
+        job = _current(state, name, each)
+        if each.state == "ended":
+            _note_end(state, name, each, job)
+        if job and each.step == NO_STEP:
+            _take(state, name, each, job)
+        elif job and (step := state.steps.get(job.id, {}).get(each.step)) and name in step.open:
+            _take_step(state, name, each, job, step)
 
 
-def _sane(outcome: Outcome) -> Outcome:
+def _note_end(state: State, name: str, report: AttemptReport, job: Job | None) -> None:
+    contact, which = state.contacts[name], (report.job, report.attempt)
+    orders.current(state, name).forgets.append((*which, report.step))
+    if report.survivors and (job or which in contact.stale):
+        drain(state, name, f"SIGKILL didn't end job {report.job}: {report.survivors}")
+    if report.step == NO_STEP:
+        contact.stale.discard(which)
+
+
+def _take(state: State, name: str, report: AttemptReport, job: Job) -> None:
+    contact = state.contacts[name]
+    if report.state == "ended" and report.outcome:
+        _count_refusal(state, name, report.outcome)
+        attempts.ended_on(state, job, _sane(report.outcome, name), name)
+    elif report.state == "running":
+        if job.state == "starting":
+            contact.refusals = 0
+        attempts.confirmed(state, job, name)
+        _note(state, name, report, job)
+    elif report.state == "missing" and job.state == "starting":
+        contact.blobs.clear()
+        orders.send(state, job, only=name)
+
+
+def _take_step(state: State, name: str, report: AttemptReport, job: Job, step: Step) -> None:
+    if report.state == "ended" and report.outcome:
+        steps.ended_on(state, job, step, _sane(report.outcome, name))
+    elif report.state == "running":
+        steps.confirmed(state, job, step, name)
+        _note(state, name, report, job)
+    elif report.state == "missing" and (job.id, step.number) in state.passing:
+        state.contacts[name].blobs.clear()
+        orders.send(state, job, step, only=name)
+
+
+def _note(state: State, name: str, report: AttemptReport, job: Job) -> None:
+    if report.note and job.state == "running" and job.reason != report.note:
+        job.reason = report.note[:5000]
+        state.record(job, name, "note", job.reason)
+
+
+def _sane(outcome: Outcome, node: str) -> Outcome:
     """Stored figures must add up and print as JSON, whatever a node says."""
-    elapsed, cpu = (
-        n if isfinite(n) and n > 0 else 0.0 for n in (outcome.elapsed, outcome.cpu_time)
+    times = outcome.elapsed, outcome.cpu_time
+    elapsed, cpu_time = (each if isfinite(each) and each > 0 else 0.0 for each in times)
+    return replace(
+        outcome,
+        code=outcome.code if outcome.code in END_REASONS else "exit_code",
+        reason=outcome.reason[:5000],
+        exit_code=None if outcome.exit_code is None else outcome.exit_code & 0xFF,
+        elapsed=elapsed,
+        cpu_time=cpu_time,
+        node=node,
     )
-    code = None if outcome.exit_code is None else outcome.exit_code & 0xFF
-    reason = outcome.reason[:5000]
-    return replace(outcome, elapsed=elapsed, cpu_time=cpu, exit_code=code, reason=reason)
 
 
 def _count_refusal(state: State, name: str, outcome: Outcome) -> None:
@@ -121,18 +167,19 @@ def _count_refusal(state: State, name: str, outcome: Outcome) -> None:
     contact.refusals += 1
     if contact.refusals >= state.settings.max_refusals:
         launches = counted(contact.refusals, "time")
-        _drain(state, name, f"refused a launch {launches} in a row: {outcome.reason[:500]}")
+        drain(state, name, f"refused a launch {launches} in a row: {outcome.reason[:500]}")
 
 
-def _drain(state: State, name: str, reason: str) -> None:
+def drain(state: State, name: str, reason: str) -> None:
     if not state.nodes[name].drain:
         state.put(replace(state.nodes[name], drain=Drain(reason[:1000], "controller", state.now)))
 
 
-def _kill_stale(state: State, name: str) -> None:
-    """This also answers the heartbeat. No grace: a newer attempt may be writing the same files."""
-    stale = sorted(state.contacts[name].stale)
-    orders.current(state, name).stops += [Stop(job, attempt, 0.0) for job, attempt in stale]
+def _remind(state: State, name: str) -> None:
+    """Answer a heartbeat. A stale attempt gets no grace: a newer one may write the same files."""
+    contact, reminder = state.contacts[name], orders.current(state, name)
+    reminder.stops += [Stop(job, attempt, 0.0) for job, attempt in sorted(contact.stale)]
+    reminder.signals += contact.signals.values()
 
 
 def _set_health(state: State, name: str, health: Health) -> None:
@@ -166,15 +213,7 @@ def tick(state: State) -> None:
 def lose(state: State, name: str, reason: str) -> None:
     contact = state.contacts[name]
     contact.session, contact.floor, contact.orders = 0, state.serial, None
+    contact.signals.clear()
     _set_health(state, name, "lost")
     for job in [state.jobs[number] for number in contact.slots]:
-        _lose_attempt(state, job, name, reason)
-
-
-def _lose_attempt(state: State, job: Job, name: str, reason: str) -> None:
-    attempt, why = job.attempts[-1], Outcome("node_lost", reason)
-    if attempt.slots[0].node == name:
-        attempts.ended(state, job, why, "controller")
-    elif attempt.stop is None:
-        # Its command runs on another node, which must kill it first.
-        attempts.stop(state, job, why, "controller")
+        attempts.ended_on(state, job, Outcome("node_lost", reason, node=name), "controller")

@@ -12,18 +12,19 @@ import msgspec
 
 from agents.controller.core.stored import Archive, Changes, Entry, Meta, TaskRow
 from mesh.model import ranges
-from mesh.model.jobs import Event, Job, Spec
-from mesh.model.nodes import Health, Node
+from mesh.model.jobs import Event, Job, Spec, Step, StepSpec
+from mesh.model.nodes import Expected, Health, Node
 from mesh.model.queues import Queue, Reservation
 from mesh.model.resources import Kind, Request, Slot
 from mesh.model.shares import Account, Member
 from mesh.model.states import ENDED, MOVES, JobState
-from mesh.protocol.messages import Caller, Letter, Orders
+from mesh.protocol.messages import Caller, Letter, Orders, Signalling
 from mesh.settings import Settings
 
 E = TypeVar("E", bound=Entry)
 
 _decode_spec = msgspec.msgpack.Decoder(Spec).decode
+_decode_step_spec = msgspec.msgpack.Decoder(StepSpec).decode
 encode = msgspec.msgpack.Encoder().encode
 
 
@@ -40,12 +41,15 @@ class Contact:
     since: float = 0.0  # when its health last changed
     session: int = 0  # 0 until a full report has been reconciled
     floor: int = 0  # a full report counts only if it answers orders newer than this
+    seen: int = 0  # the newest orders that it has answered
     clock: float = 0.0  # the node's own, as last heard
     fault: str = ""
     containment: str = ""
+    address: str = ""
     slots: dict[int, Slot] = field(default_factory=dict)  # by job; free counts derive from these
     stale: set[tuple[int, int]] = field(default_factory=set)  # attempts that it must kill
     blobs: set[bytes] = field(default_factory=set)  # those that it has been sent
+    signals: dict[int, Signalling] = field(default_factory=dict)  # not yet acknowledged
     refusals: int = 0  # in a row
     orders: Orders | None = None  # this turn's, still open to additions
     orders_size: int = 0
@@ -53,9 +57,10 @@ class Contact:
 
 @dataclass(slots=True)
 class Passing:
-    """A job that is starting or stopping, whose orders are resent until they take effect."""
+    """An attempt or a step that is starting or stopping. Its orders are resent till they act."""
 
     sent: float  # on the listening clock
+    unconfirmed: set[str]  # the nodes yet to say that they have launched it
     stuck: bool = False
 
 
@@ -76,24 +81,27 @@ class State:
 
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended this turn
         self.tasks: dict[int, dict[int, Job]] = {}  # of those, each array's by index
+        self.steps: dict[int, dict[int, Step]] = {}  # the live ones, by job and number
         self.nodes: dict[str, Node] = {}
+        self.expected: dict[str, Expected] = {}
         self.queues: dict[str, Queue] = {}
         self.reservations: dict[str, Reservation] = {}
         self.accounts: dict[str, Account] = {}
         self.members: dict[str, dict[str, Member]] = {}  # by user, then account
         self._specs: dict[bytes, Spec] = {}
+        self._step_specs: dict[bytes, StepSpec] = {}  # a cache
         self._spec_users: Counter[bytes] = Counter()
 
         # Derived from the above, or good only for this epoch.
         self.contacts: dict[str, Contact] = {}
         self.serial = 0  # of the newest orders to any node
-        self.passing: dict[int, Passing] = {}
+        self.passing: dict[tuple[int, int], Passing] = {}  # by job and step, like `attached`
         self.avoid: dict[int, tuple[tuple[str, ...], float]] = {}  # by job: nodes, and until when
         self.begins: list[tuple[float, int]] = []  # a heap
         self.dependents: dict[int, dict[int | None, set[int]]] = {}  # by job, then task's index
         self.namesakes: dict[tuple[str, str], set[int]] = {}  # by user and name
         self.singletons: dict[tuple[str, str], set[int]] = {}  # those of them that wait
-        self.attached: dict[int, float] = {}  # by job: when its command was last vouched for
+        self.attached: dict[tuple[int, int], float] = {}  # when its command was last vouched for
         self.queued: Counter[tuple[str, str, str]] = Counter()  # live tasks by queue, user, account
         self.census: Counter[str] = Counter()  # live tasks by state
         self.refusals: dict[tuple[str, Request], str] = {}  # a cache, by queue
@@ -133,6 +141,21 @@ class State:
 
     def spec(self, job: Job) -> Spec:
         return self._specs.get(job.spec) or _decode_spec(self.blob(job.spec))
+
+    def find_step(self, job: int, attempt: int, number: int) -> Step | None:
+        step = self.steps.get(job, {}).get(number) or self.changes.steps.get((job, attempt, number))
+        step = step or next(iter(self.archive.steps(job, attempt, number, 1)), None)
+        return step if step and (step.attempt, step.number) == (attempt, number) else None
+
+    def step_spec(self, step: Step) -> StepSpec:
+        if step.spec not in self._step_specs:
+            if len(self._step_specs) > 2 * len(self.attached) + 100:
+                self._step_specs.clear()
+            self._step_specs[step.spec] = _decode_step_spec(self.blob(step.spec))
+        return self._step_specs[step.spec]
+
+    def save_step(self, step: Step) -> None:
+        self.changes.steps[step.job, step.attempt, step.number] = step
 
     def blob(self, name: bytes) -> bytes:
         data = self.changes.blobs.get(name)
@@ -253,6 +276,9 @@ class State:
             case Member():
                 _set(self.members.setdefault(entry.user, {}), entry.account, entry, delete)
                 self.touched_members[entry.user, entry.account] = None
+                return
+            case Expected():
+                _set(self.expected, entry.name, entry, delete)
                 return
             case Node():
                 _set(self.nodes, entry.name, entry, delete)

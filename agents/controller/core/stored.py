@@ -3,16 +3,17 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from mesh.model.jobs import Event, Job
-from mesh.model.nodes import Node
+from mesh.model.jobs import Event, Job, Step
+from mesh.model.nodes import Expected, Node
 from mesh.model.queues import Queue, Reservation
 from mesh.model.record import Record, Value
 from mesh.model.shares import Account, Member
 from mesh.model.states import JobState
 
-Entry = Node | Queue | Reservation | Account | Member
+Entry = Node | Expected | Queue | Reservation | Account | Member
 ENTRY_TYPES: dict[str, type[Entry]] = {
     "node": Node,
+    "expected": Expected,
     "queue": Queue,
     "reservation": Reservation,
     "account": Account,
@@ -50,13 +51,16 @@ class Changes:
 
     meta: Meta | None = None
     jobs: dict[int, Job] = field(default_factory=dict)
+    steps: dict[tuple[int, int, int], Step] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     receipts: dict[tuple[int, str], Receipt] = field(default_factory=dict)  # by uid and key
     entries: dict[tuple[str, str], Entry | None] = field(default_factory=dict)  # None deletes
 
     def __bool__(self) -> bool:
-        return bool(self.meta or self.jobs or self.events or self.receipts or self.entries)
+        return bool(
+            self.meta or self.jobs or self.steps or self.events or self.receipts or self.entries
+        )
 
 
 @dataclass(slots=True)
@@ -65,6 +69,7 @@ class Snapshot:
     meta: Meta
     jobs: list[Job]  # those that haven't ended, by id
     entries: list[Entry]
+    steps: list[Step]  # likewise
 
 
 class Archive(Protocol):
@@ -79,6 +84,12 @@ class Archive(Protocol):
 
     def jobs(self, after: int, limit: int, array: int | None = None) -> list[Job]:
         """By id: all jobs, or one array's started tasks."""
+
+    def jobs_since(self, since: float, after: int, limit: int) -> list[Job]:
+        """By id: live jobs, and those that ended at or after `since`."""
+
+    def steps(self, job: int, attempt: int, number: int, limit: int) -> list[Step]:
+        """In order, from this one on."""
 
     def events(self, job: int, after: int, limit: int) -> list[Event]: ...
 

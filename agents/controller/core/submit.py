@@ -3,7 +3,15 @@
 import posixpath
 from typing import NamedTuple
 
-from agents.controller.core import admission, checks, clock, dependencies, queueing
+from agents.controller.core import (
+    admission,
+    checks,
+    clock,
+    dependencies,
+    queueing,
+    signals,
+    start_step,
+)
 from agents.controller.core.state import State, digest, encode
 from mesh.errors import DeniedError, InvalidError
 from mesh.model import limits, patterns, ranges
@@ -39,6 +47,8 @@ def submit(state: State, caller: Caller, host: str, ask: Submit) -> Job:
     state.add_blob(ask["environment"])
     if spec.script:
         state.add_blob(ask["script"])
+    if spec.step:
+        state.add_blob(ask["step"]["environment"])
     job.id, job.spec = state.new_id(), state.add_blob(encode(spec))
     state.keep(job, spec)
     state.count(job, +1)
@@ -54,41 +64,37 @@ def submit(state: State, caller: Caller, host: str, ask: Submit) -> Job:
 def _spec(state: State, caller: Caller, host: str, ask: Submit, tasks: int) -> Spec:
     argv = checks.strings("the command", ask["argv"], limits.ARGUMENT_BYTES)
     script = checks.data("the script", ask.get("script", b""), limits.SCRIPT_BYTES)
-    if not script and not (argv and argv[0]):
+    allocate = ask.get("allocate", False)
+    if allocate and (argv or script):
+        raise InvalidError("a job that only holds nodes has no command. Start it as a step.")
+    if not (allocate or script or (argv and argv[0])):
         raise InvalidError("there is nothing to run. Give a script, or a command after --.")
-    environment = checks.data("the environment", ask["environment"], limits.ENVIRONMENT_BYTES)
-    room = limits.ENVIRONMENT_BYTES - len(environment)
-    variables = checks.strings("what --env adds", ask.get("variables", []), room)
-    if not all(variable.find(b"=") > 0 for variable in variables):
-        raise InvalidError("a variable has no name or no value. Write it as NAME=VALUE.")
-    cwd = checks.path("the folder", ask["cwd"])
-    if not cwd.startswith(b"/"):
-        raise InvalidError("the job's folder must be an absolute path.")
+    step = start_step.read(host, ask["step"]) if allocate and "step" in ask else None
     channel = checks.data("the channel", ask.get("channel", b""), 16)
+    channel = step.attachment.channel if step else channel
     begin = checks.moment("the begin time", ask.get("begin", 0))
-    rlimits = ask.get("rlimits", {})
-    checks.number("the number of resource limits", len(rlimits), 0, 32)
-    usual_name = "script" if script else from_bytes(posixpath.basename(argv[0]))[:200]
+    if step or allocate:
+        usual_name = step.name if step else "interactive"
+    else:
+        usual_name = "script" if script else from_bytes(posixpath.basename(argv[0]))[:200]
     return Spec(
         name=checks.text("the name", ask.get("name") or usual_name),
         uid=caller.uid,
         gid=caller.gid,
         kind=admission.admit(state, caller, ask, tasks),
         argv=argv,
-        cwd=cwd,
-        environment=digest(environment),
+        cwd=checks.folder(ask["cwd"]),
+        environment=digest(ask["environment"]),
         script=digest(script) if script else b"",
-        variables=variables,
+        variables=checks.variables(ask["environment"], ask.get("variables", [])),
+        runner=checks.strings("the interpreter", ask.get("runner", []), limits.PATH_BYTES),
         input=checks.path("the input's path", ask.get("input", b"")),
         output=checks.path("the output's path", ask.get("output", b""))
-        or (b"" if channel else patterns.DEFAULT_OUTPUT),
+        or (b"" if allocate else patterns.DEFAULT_OUTPUT),
         error=checks.path("the error's path", ask.get("error", b"")),
         truncate=ask.get("truncate", False),
         umask=checks.number("the umask", ask.get("umask", 0o022), 0, 0o777),
-        rlimits=tuple(
-            (checks.word("a resource limit", name), checks.number(name, soft, -1, 2**63 - 1))
-            for name, soft in sorted(rlimits.items())
-        ),
+        rlimits=checks.rlimits(ask.get("rlimits", {})),
         # What a command has already streamed can't be taken back.
         requeue=ask.get("requeue", True) and not channel,
         nice=checks.amount("nice", ask.get("nice", 0)),
@@ -96,4 +102,10 @@ def _spec(state: State, caller: Caller, host: str, ask: Submit, tasks: int) -> S
         comment=checks.text("the comment", ask.get("comment", "")),
         host=host,
         attachment=Attachment(host, channel) if channel else None,
+        step=step,
+        warning=signals.read(ask["warning"]) if "warning" in ask else None,
+        dialect=ask.get("dialect", ""),
+        labels=checks.labels(ask.get("labels", {})),
+        mail_to=checks.addresses(ask.get("mail_to", "")),
+        mail_on=tuple(sorted(set(ask.get("mail_on", [])))),
     )

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from agents.controller.core import checks
 from agents.controller.core.state import State
-from mesh.errors import NotFoundError
+from mesh.errors import InvalidError, NotFoundError
 from mesh.model import limits, ranges
-from mesh.model.ids import format_tasks, parse_id
+from mesh.model.ids import Id, format_tasks, parse_id
 from mesh.model.jobs import Job
 from mesh.model.ranges import Ranges
-from mesh.protocol.requests import Change, Listing
+from mesh.protocol.requests import Change, Listing, Steps
 
 PAGE = 1000
 
@@ -21,6 +21,7 @@ class Target(NamedTuple):
 
     job: Job
     tasks: Ranges = ()
+    step: int | None = None
 
     @property
     def whole(self) -> bool:
@@ -28,20 +29,26 @@ class Target(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.job.label if self.whole else format_tasks(self.job.id, self.tasks)
+        name = self.job.label if self.whole else format_tasks(self.job.id, self.tasks)
+        return name if self.step is None else f"{name}.{self.step}"
 
 
 def all_of(job: Job) -> Target:
     return Target(job, job.tasks.indexes if job.tasks else ())
 
 
-def resolve(state: State, text: str) -> Target:
+def resolve(state: State, text: str, *, steps: bool = False) -> Target:
+    """With `steps` it may name one, which isn't looked up here."""
     name = parse_id(text)
+    if name.step is not None and not steps:
+        raise InvalidError(f"{name} is a step, and this takes a whole job. Leave out .{name.step}.")
+    return _resolve(state, name)._replace(step=name.step)
+
+
+def _resolve(state: State, name: Id) -> Target:
     job = state.find(name.job)
     if job is None:
         raise NotFoundError(f"there is no job {name.job}. `mesh jobs --all` lists them.")
-    if name.step is not None:
-        raise NotFoundError(f"job {job.label} has no step {name.step}. Name the job alone.")
     if name.tasks is None:
         return all_of(job)
     if job.tasks is None:
@@ -60,7 +67,7 @@ def ids(given: list[str]) -> list[str]:
     return given
 
 
-def cursor(ask: Change | Listing, length: int) -> list[int]:
+def cursor(ask: Change | Listing | Steps, length: int) -> list[int]:
     given = [checks.number("a page's start", n, 0, limits.JOB_ID) for n in ask.get("after", [])]
     return [*given, *[0] * length][:length]
 

@@ -11,9 +11,9 @@ from mesh.model.jobs import Job, Spec
 from mesh.model.resources import Kind, Request
 from mesh.model.states import ENDED, WAITING
 from mesh.protocol.messages import Caller
-from mesh.protocol.requests import Update
+from mesh.protocol.requests import Submit, Update
 
-_OF_KIND = {"queue", "account", "cpus", "mem", "gpus", "nodes", "time"}
+_OF_KIND = {"queue", "account", "cpus", "mem", "gpus", "nodes", "groups", "time"}
 
 
 def update(state: State, caller: Caller, ask: Update) -> Job:
@@ -82,6 +82,12 @@ def _spec(state: State, caller: Caller, job: Job, old: Spec, ask: Update) -> Spe
         nice=checks.amount("nice", ask.get("nice", old.nice)),
         boost=checks.amount("the boost", ask.get("boost", old.boost), -limits.COUNT),
         begin=begin,
+        requeue=ask.get("requeue", old.requeue) and not old.attachment,
+        output=checks.path("the output's path", ask.get("output") or old.output),
+        error=checks.path("the error's path", ask.get("error", old.error)),
+        mail_to=checks.addresses(ask.get("mail_to", old.mail_to)),
+        mail_on=tuple(sorted(set(ask.get("mail_on", old.mail_on)))),
+        labels=checks.labels(dict(old.labels) | ask.get("labels", {})),
         kind=_kind(state, caller, job, old.kind, ask) if _OF_KIND & ask.keys() else old.kind,
     )
 
@@ -100,7 +106,14 @@ def _kind(state: State, caller: Caller, job: Job, old: Kind, ask: Update) -> Kin
         admission.check_access(queue, who)
     time = old.time_limit or (queue.default_time or queue.max_time if moving else 0)
     time = checks.duration("time", ask.get("time", time))
-    request = _request(old.request, ask)
+    request = old.request
+    if "groups" in ask:
+        anew = Submit(argv=[], cwd=b"", environment=b"", groups=ask["groups"])
+        if "loose" in ask:
+            anew["loose"] = ask["loose"]
+        made = admission.request_of(anew, queue)
+        request = replace(request, groups=made.groups, loose=made.loose)
+    request = _request(request, ask)
     kind = replace(old, queue=queue.name, account=account, time_limit=time, request=request)
     admission.check_fit(state, kind, who)
     return kind

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from agents.controller.core import attempts, clock, dependencies, orders, reasons
+from agents.controller.core import clock, dependencies, launches, reasons, step_views, stuck
 from agents.controller.core.state import State
 from agents.controller.core.targets import Target
 from mesh.model import fit, patterns, ranges
@@ -12,7 +12,7 @@ from mesh.model.jobs import Attempt, Job
 from mesh.model.ranges import Ranges
 from mesh.model.states import ACTIVE, ENDED, ENDS, JobState
 from mesh.protocol.messages import Caller
-from mesh.protocol.views import AttemptView, JobDetail, JobView
+from mesh.protocol.views import AttemptView, JobDetail, JobView, StepView
 
 
 def view(state: State, job: Job, status: JobState | None = None) -> JobView:
@@ -37,7 +37,7 @@ def view(state: State, job: Job, status: JobState | None = None) -> JobView:
         exit_code=job.exit_code,
         signal=job.signal,
         attempt=job.attempt,
-        stuck=attempts.overdue(state, job),
+        stuck=job.state in ACTIVE and bool(stuck.cause(state, job)),
         nodes=[],
         cpus=request.cpus,
         mem=request.mem,
@@ -125,7 +125,7 @@ def summary(state: State, target: Target) -> JobView:
         row["elapsed"] = (job.ended_at or state.now) - (
             tasks.started_at or job.ended_at or state.now
         )
-        row["stuck"] = any(attempts.overdue(state, t) for t in state.tasks.get(job.id, {}).values())
+        row["stuck"] = any(stuck.cause(state, t) for t in state.tasks.get(job.id, {}).values())
     if target.whole:
         row["id"], row["number"], row["index"] = job.label, job.id, None
     else:
@@ -133,15 +133,43 @@ def summary(state: State, target: Target) -> JobView:
     return row
 
 
-def detail(state: State, caller: Caller, target: Target) -> JobDetail:
+def one(state: State, target: Target) -> JobView | StepView:
+    if target.step is None:
+        return summary(state, target)
+    return step_views.named(state, target.job, target.step)
+
+
+def detail(state: State, caller: Caller, target: Target, row: JobView | None = None) -> JobDetail:
+    """`row` is the view to add to, if it isn't the target's summary."""
     job, spec = target.job, state.spec(target.job)
-    row = summary(state, target)
+    counts = {row["state"]: row["tasks"]} if row else dict(tally(state, target)[0])
+    row = row or summary(state, target)
+    request, slots = spec.kind.request, job.attempts[-1].slots if row["nodes"] else ()
+    group, loose = request.groups[0], request.loose
     own = spec.uid == caller.uid or state.is_operator(caller)
-    fields = orders.path_fields(job, spec)
+    fields = launches.path_fields(job, spec)
     if job.tasks and row["index"] is not None:
         fields |= {b"i": row["id"], b"a": str(row["index"])}
     return JobDetail(
         **row,
+        uid=spec.uid,
+        gid=spec.gid,
+        host=spec.host,
+        node_count=len(slots) or request.nodes,
+        task_count=loose.tasks
+        if loose
+        else sum(each.count * each.tasks for each in request.groups),
+        cpus_per_task=loose.cpus if loose else max(1, group.cpus // group.tasks),
+        mem_per_node=group.mem,
+        exclusive=request.exclusive,
+        features=[list(each) for each in group.features],
+        slots=step_views.slots(slots),
+        held_by_operator=job.held_by_operator,
+        mail_to=spec.mail_to,
+        mail_on=list(spec.mail_on),
+        dialect=spec.dialect,
+        labels=dict(spec.labels),
+        steps=job.attempts[-1].steps if job.attempts else 0,
         request=fit.describe(spec.kind.request),
         dependency=dependencies.describe(job),
         begin=clock.to_wall(state.meta, job.not_before) if job.not_before else None,
@@ -151,12 +179,13 @@ def detail(state: State, caller: Caller, target: Target) -> JobDetail:
         reservation=spec.kind.reservation,
         comment=spec.comment,
         throttle=job.tasks.throttle if job.tasks else 0,
-        counts=dict(tally(state, target)[0]),
+        counts=counts,
         attempts=[_attempt(state, attempt) for attempt in job.attempts],
         attached=spec.attachment is not None,
-        argv=list(spec.argv) if own else [],
+        argv=list((spec.step or spec).argv) if own else [],
         script=bool(spec.script),
         cwd=spec.cwd if own else b"",
+        input=patterns.expand(spec.input, spec.cwd, fields) if own else b"",
         output=patterns.expand(spec.output, spec.cwd, fields) if own else b"",
         error=patterns.expand(spec.error, spec.cwd, fields) if own else b"",
     )

@@ -47,4 +47,6 @@ def as_waiting(state: State, job: Job, spec: Spec) -> Waiting:
         kind = replace(kind, avoid=state.avoid[job.id][0])
     count = arrays.startable(job.tasks) if job.tasks else 1
     since = max(job.queued_at, job.not_before)
-    return Waiting(job.id, job.label, kind, since, count, spec.nice, spec.boost)
+    return Waiting(
+        job.id, job.label, kind, since, count, spec.nice, spec.boost, array=job.tasks is not None
+    )

@@ -1,23 +1,24 @@
-"""Calls that wait for jobs to end. They are answered at the end, or after a moment in any case."""
+"""Calls that wait for a change. They are answered when it comes, or after a moment in any case."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
-from agents.controller.core import targets, views
+from agents.controller.core import step_views, targets, views
 from agents.controller.core.state import State
 from agents.controller.core.targets import Target
+from mesh.errors import MeshError
 from mesh.model import ranges
 from mesh.model.states import ENDED
-from mesh.protocol.requests import Wait
+from mesh.protocol.requests import Wait, Watch
 from mesh.protocol.views import Progress
 
 _LONGEST = 1.0
 
 
-@dataclass(slots=True)
-class _Parked:
-    every: list[Target]
-    live: list[Target]
+class _Parked(NamedTuple):
+    ready: Callable[[], bool]
+    answer: Callable[[], object]
     until: float
 
 
@@ -25,36 +26,73 @@ class Waits:
     def __init__(self) -> None:
         self._parked: dict[tuple[str, int], _Parked] = {}  # by front and call
 
-    def park(self, state: State, front: str, call: int, ask: Wait) -> None:
-        if (front, call) not in self._parked:
-            every = [targets.resolve(state, name) for name in targets.ids(ask["ids"])]
-            linger = min(ask["linger"], _LONGEST) if ask["linger"] > 0 else 0
-            self._parked[front, call] = _Parked(every, every[::-1], state.now + linger)
+    def __bool__(self) -> bool:
+        return bool(self._parked)
+
+    def wait(self, state: State, call: tuple[str, int], ask: Wait) -> None:
+        every = [targets.resolve(state, name, steps=True) for name in targets.ids(ask["ids"])]
+        live = every[::-1]
+
+        def ready() -> bool:
+            while live and _ended(state, _latest(state, live[-1])):
+                live.pop()
+            return not live
+
+        self._park(state, call, ask["linger"], ready, lambda: _progress(state, every))
+
+    def watch(self, state: State, call: tuple[str, int], ask: Watch) -> None:
+        target = targets.resolve(state, ask["id"], steps=True)
+
+        def ready() -> bool:
+            return _status(state, _latest(state, target)) != ask["state"]
+
+        self._park(
+            state, call, ask["linger"], ready, lambda: views.one(state, _latest(state, target))
+        )
+
+    def _park(
+        self,
+        state: State,
+        call: tuple[str, int],
+        linger: float,
+        ready: Callable[[], bool],
+        answer: Callable[[], object],
+    ) -> None:
+        until = state.now + (min(linger, _LONGEST) if linger > 0 else 0)
+        self._parked.setdefault(call, _Parked(ready, answer, until))
 
     def due(self) -> float:
         return min((parked.until for parked in self._parked.values()), default=float("inf"))
 
-    def ripe(self, state: State) -> list[tuple[str, int, Progress]]:
+    def ripe(self, state: State) -> list[tuple[tuple[str, int], object]]:
+        """Each with its view, or with an error if its step is no more."""
         answers = []
-        for (front, call), parked in list(self._parked.items()):
-            while parked.live and _ended(state, parked.live[-1]):
-                parked.live.pop()
-            if not parked.live or state.now >= parked.until:
-                del self._parked[front, call]
-                answers.append((front, call, _progress(state, parked.every)))
+        for call, parked in self._parked.items():
+            try:
+                if state.now >= parked.until or parked.ready():
+                    answers.append((call, parked.answer()))
+            except MeshError as error:
+                answers.append((call, error))
+        for call, _ in answers:
+            del self._parked[call]
         return answers
 
 
 def _latest(state: State, target: Target) -> Target:
     """A record that has left memory is still true, unless the job has been rerun since."""
-    return Target(state.jobs.get(target.job.id, target.job), target.tasks)
+    return target._replace(job=state.jobs.get(target.job.id, target.job))
+
+
+def _status(state: State, target: Target) -> str:
+    if target.step is not None:
+        return step_views.status(state, target.job, target.step)
+    return target.job.state if target.whole else views.summary(state, target)["state"]
 
 
 def _ended(state: State, target: Target) -> bool:
-    target = _latest(state, target)
     tasks = target.job.tasks
     if target.job.state in ENDED or tasks is None or target.whole:
-        return target.job.state in ENDED
+        return target.job.state in ENDED or _status(state, target) in ENDED
     unstarted = any(ranges.split(part, target.tasks)[0] for part in (tasks.pending, tasks.held))
     return not unstarted and not targets.live_tasks(state, target)
 
@@ -62,8 +100,12 @@ def _ended(state: State, target: Target) -> bool:
 def _progress(state: State, every: list[Target]) -> Progress:
     counts: Counter[str] = Counter()
     worst = 0
-    for target in every:
-        part, exit_code = views.tally(state, _latest(state, target))
+    for target in (_latest(state, each) for each in every):
+        if target.step is None:
+            part, exit_code = views.tally(state, target)
+        else:
+            row = step_views.named(state, target.job, target.step)
+            part, exit_code = Counter([row["state"]]), row["exit_code"] or 0
         counts += part
         worst = max(worst, exit_code)
     return Progress(done=counts.keys() <= ENDED, counts=dict(counts), exit_code=worst)

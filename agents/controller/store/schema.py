@@ -13,10 +13,15 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE meta (epoch INTEGER NOT NULL, body BLOB NOT NULL, ballast BLOB)",
         """CREATE TABLE jobs (
             id INTEGER PRIMARY KEY, array_id INTEGER, task INTEGER, live INTEGER NOT NULL,
-            state TEXT NOT NULL, exit_code INTEGER NOT NULL, body BLOB NOT NULL)""",
+            state TEXT NOT NULL, exit_code INTEGER NOT NULL, ended_at REAL, body BLOB NOT NULL)""",
         "CREATE INDEX live_jobs ON jobs (id) WHERE live",
         "CREATE UNIQUE INDEX tasks_by_index ON jobs (array_id, task) WHERE array_id IS NOT NULL",
         "CREATE INDEX tasks_by_id ON jobs (array_id, id) WHERE array_id IS NOT NULL",
+        "CREATE INDEX ended_jobs ON jobs (ended_at) WHERE NOT live",
+        """CREATE TABLE steps (
+            job INTEGER, attempt INTEGER, number INTEGER, live INTEGER NOT NULL, body BLOB NOT NULL,
+            PRIMARY KEY (job, attempt, number))""",
+        "CREATE INDEX live_steps ON steps (job, attempt, number) WHERE live",
         """CREATE TABLE events (
             job INTEGER, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (job, number)
         ) WITHOUT ROWID""",

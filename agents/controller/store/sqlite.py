@@ -10,7 +10,7 @@ import msgspec
 
 from agents.controller.core.stored import ENTRY_TYPES, Changes, Meta, Receipt, Snapshot, TaskRow
 from agents.controller.store import schema
-from mesh.model.jobs import Event, Job
+from mesh.model.jobs import Event, Job, Step
 from mesh.model.states import ENDED
 
 _BUSY_SECONDS = 1.0  # nothing else should write; an administrator's sqlite3 shell might
@@ -18,8 +18,14 @@ _BALLAST = 256 << 10
 
 _encode = msgspec.msgpack.Encoder().encode
 _job = msgspec.msgpack.Decoder(Job).decode
+_step = msgspec.msgpack.Decoder(Step).decode
 _event = msgspec.msgpack.Decoder(Event).decode
 _receipt = msgspec.msgpack.Decoder(Receipt).decode
+
+
+def _job_row(job: Job) -> tuple[object, ...]:
+    place = job.id, job.array, job.index, job.state not in ENDED
+    return *place, job.state, job.exit_code or 0, job.ended_at, _encode(job)
 
 
 class StoreError(Exception):
@@ -48,11 +54,13 @@ class SqliteStore:
         epoch, meta = self._one("SELECT epoch, body FROM meta")
         jobs = self._db.execute("SELECT body FROM jobs WHERE live ORDER BY id")
         entries = self._db.execute("SELECT type, body FROM entries ORDER BY type, name")
+        steps = self._db.execute("SELECT body FROM steps WHERE live ORDER BY job, attempt, number")
         return Snapshot(
             epoch,
             msgspec.msgpack.decode(meta, type=Meta),
             [_job(body) for [body] in jobs],
             [msgspec.msgpack.decode(body, type=ENTRY_TYPES[kind]) for kind, body in entries],
+            [_step(body) for [body] in steps],
         )
 
     def begin_epoch(self) -> None:
@@ -70,21 +78,14 @@ class SqliteStore:
             if not db.execute("UPDATE meta SET body = ? WHERE epoch = ?", meta).rowcount:
                 raise StoreError("another controller has taken over the store")
             db.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
-                " (live, state, exit_code, body)"
-                " = (excluded.live, excluded.state, excluded.exit_code, excluded.body)",
-                [
-                    (
-                        j.id,
-                        j.array,
-                        j.index,
-                        j.state not in ENDED,
-                        j.state,
-                        j.exit_code or 0,
-                        _encode(j),
-                    )
-                    for j in changes.jobs.values()
-                ],
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+                " live = excluded.live, state = excluded.state, exit_code = excluded.exit_code,"
+                " ended_at = excluded.ended_at, body = excluded.body",
+                map(_job_row, changes.jobs.values()),
+            )
+            db.executemany(
+                "REPLACE INTO steps VALUES (?, ?, ?, ?, ?)",
+                [(*key, s.ended_at is None, _encode(s)) for key, s in changes.steps.items()],
             )
             db.executemany(
                 "INSERT INTO events VALUES (?, ?, ?)",
@@ -145,6 +146,21 @@ class SqliteStore:
         query = f"SELECT body FROM jobs WHERE id > :after {of_array} ORDER BY id LIMIT :limit"
         rows = self._db.execute(query, {"after": after, "limit": limit, "array": array})
         return [_job(body) for [body] in rows]
+
+    def jobs_since(self, since: float, after: int, limit: int) -> list[Job]:
+        query = """SELECT body FROM jobs WHERE id IN (
+            SELECT * FROM (SELECT id FROM jobs WHERE live AND id > :after ORDER BY id LIMIT :limit)
+            UNION ALL SELECT * FROM (
+                SELECT id FROM jobs INDEXED BY ended_jobs
+                WHERE NOT live AND ended_at >= :since AND id > :after ORDER BY id LIMIT :limit)
+        ) ORDER BY id LIMIT :limit"""
+        rows = self._db.execute(query, {"since": since, "after": after, "limit": limit})
+        return [_job(body) for [body] in rows]
+
+    def steps(self, job: int, attempt: int, number: int, limit: int) -> list[Step]:
+        chosen = "job = ? AND (attempt, number) >= (?, ?)"
+        query = f"SELECT body FROM steps WHERE {chosen} ORDER BY attempt, number LIMIT ?"
+        return [_step(body) for [body] in self._db.execute(query, (job, attempt, number, limit))]
 
     def events(self, job: int, after: int, limit: int) -> list[Event]:
         query = "SELECT body FROM events WHERE job = ? AND number > ? ORDER BY number LIMIT ?"
