@@ -34,6 +34,7 @@ class StepSpec(Value, frozen=True):
     cwd: bytes
     environment: bytes  # a hash
     attachment: Attachment
+    script: bytes = b""  # a hash
     variables: tuple[bytes, ...] = ()
     tasks: int = 0
     nodes: int = 0

@@ -39,6 +39,7 @@ class StepAsk(TypedDict, total=False):
     cwd: Required[bytes]
     environment: Required[bytes]
     channel: Required[bytes]  # of the command's AttachFrame; the step is stopped when it closes
+    script: bytes  # then `argv` holds its arguments
     variables: list[bytes]
     name: str
     tasks: int

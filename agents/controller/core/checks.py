@@ -6,7 +6,7 @@ from agents.controller.core.state import E, State
 from mesh.errors import DeniedError, InvalidError, NotFoundError
 from mesh.model import limits
 from mesh.model.jobs import Job
-from mesh.model.text import printable, quoted, suggestion
+from mesh.model.text import from_bytes, printable, quoted, suggestion
 from mesh.protocol.messages import Caller
 
 _LATEST = 253_000_000_000  # in the year 9987
@@ -76,6 +76,12 @@ def strings(what: str, values: list[bytes], limit: int) -> tuple[bytes, ...]:
 
 def path(what: str, value: bytes) -> bytes:
     return strings(what, [value], limits.PATH_BYTES)[0]
+
+
+def job_name(given: str, argv: tuple[bytes, ...], script: bytes) -> str:
+    if given or script or not argv:
+        return text("the name", given or ("script" if script else "interactive"))
+    return from_bytes(argv[0].rpartition(b"/")[2])[:200]
 
 
 def folder(value: bytes) -> bytes:

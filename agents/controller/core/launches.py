@@ -50,7 +50,7 @@ def of(state: State, job: Job) -> Callable[[str], Launch]:
         launch.input = patterns.expand(spec.input, spec.cwd, fields)
         launch.output = patterns.expand(spec.output, spec.cwd, fields)
         launch.error = patterns.expand(spec.error, spec.cwd, fields)
-        launch.script, launch.runner = spec.script, spec.runner
+        launch.runner = spec.runner
         return launch
 
     return launch_on
@@ -129,6 +129,7 @@ def _fill(
     launch: Launch, spec: Spec | StepSpec, own: Mapping[str, object], files: dict[str, str]
 ) -> None:
     launch.argv, launch.cwd, launch.environment = spec.argv, spec.cwd, spec.environment
+    launch.script = spec.script
     launch.variables = (b"PWD=" + spec.cwd, *spec.variables, *_entries(own))
     launch.umask, launch.rlimits, launch.truncate = spec.umask, spec.rlimits, spec.truncate
     launch.files = {name.encode(): text.encode() for name, text in files.items()}

@@ -1,15 +1,13 @@
 """Starting a step in a running job, and ending a job that only holds its nodes."""
 
-import posixpath
 
 from agents.controller.core import attempts, checks, layout, steps, targets
 from agents.controller.core.state import State, digest
 from mesh.errors import DeniedError, InvalidError
 from mesh.model import limits
 from mesh.model.jobs import Attachment, Job, Outcome, Step, StepSpec
-from mesh.model.text import from_bytes
 from mesh.protocol.messages import Caller
-from mesh.protocol.requests import Finish, StepAsk
+from mesh.protocol.requests import Finish, StepAsk, Submit
 
 LIVE_STEPS = 10_000
 
@@ -20,14 +18,14 @@ class NotYetError(Exception):
 
 def read(host: str, ask: StepAsk) -> StepSpec:
     argv = checks.strings("the command", ask["argv"], limits.ARGUMENT_BYTES)
-    if not (argv and argv[0]):
+    script = checks.data("the script", ask.get("script", b""), limits.SCRIPT_BYTES)
+    if not (script or (argv and argv[0])):
         raise InvalidError("there is nothing to run. Give a command after --.")
     io = ask.get("io", {})
     checks.number("the number of stream options", len(io), 0, 32)
     return StepSpec(
-        name=checks.text(
-            "the name", ask.get("name") or from_bytes(posixpath.basename(argv[0]))[:200]
-        ),
+        name=checks.job_name(ask.get("name", ""), argv, script),
+        script=digest(script) if script else b"",
         argv=argv,
         cwd=checks.folder(ask["cwd"]),
         environment=digest(ask["environment"]),
@@ -53,6 +51,12 @@ def read(host: str, ask: StepAsk) -> StepSpec:
     )
 
 
+def keep_blobs(state: State, ask: StepAsk | Submit) -> None:
+    state.add_blob(ask["environment"])
+    if script := ask.get("script"):
+        state.add_blob(script)
+
+
 def start(state: State, caller: Caller, host: str, ask: StepAsk) -> tuple[Job, Step]:
     job = targets.resolve(state, ask.get("job", "")).job
     # Not even an operator: the tasks would run as the owner.
@@ -68,7 +72,7 @@ def start(state: State, caller: Caller, host: str, ask: StepAsk) -> tuple[Job, S
         raise InvalidError(f"job {job.label} has {LIVE_STEPS:,} live steps. Wait for some to end.")
     spec = read(host, ask)
     layout.lay_out(spec, job.attempts[-1].slots, {})
-    state.add_blob(ask["environment"])
+    keep_blobs(state, ask)
     return job, steps.add(state, job, spec)
 
 

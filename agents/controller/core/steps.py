@@ -138,6 +138,8 @@ def ended_on(state: State, job: Job, step: Step, found: Outcome) -> None:
     _close(state, step, found)
     if not step.open:
         _end(state, job, step, found.node)
+    elif found.code == "cancelled":
+        pass  # its command interrupted it, and tells the other nodes itself
     elif found.code not in _OWN_ENDS or (
         found.exit_code and state.step_spec(step).kill_on_bad_exit
     ):

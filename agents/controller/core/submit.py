@@ -1,6 +1,5 @@
 """Submit: check everything first, so that a refusal changes nothing."""
 
-import posixpath
 from typing import NamedTuple
 
 from agents.controller.core import (
@@ -16,7 +15,6 @@ from agents.controller.core.state import State, digest, encode
 from mesh.errors import DeniedError, InvalidError
 from mesh.model import limits, patterns, ranges
 from mesh.model.jobs import Attachment, Job, Spec, Tasks
-from mesh.model.text import from_bytes
 from mesh.protocol.messages import Caller
 from mesh.protocol.requests import Submit
 
@@ -44,11 +42,9 @@ def draft(state: State, caller: Caller, host: str, ask: Submit) -> Draft:
 
 def submit(state: State, caller: Caller, host: str, ask: Submit) -> Job:
     job, spec = draft(state, caller, host, ask)
-    state.add_blob(ask["environment"])
-    if spec.script:
-        state.add_blob(ask["script"])
+    start_step.keep_blobs(state, ask)
     if spec.step:
-        state.add_blob(ask["step"]["environment"])
+        start_step.keep_blobs(state, ask["step"])
     job.id, job.spec = state.new_id(), state.add_blob(encode(spec))
     state.keep(job, spec)
     state.count(job, +1)
@@ -73,12 +69,8 @@ def _spec(state: State, caller: Caller, host: str, ask: Submit, tasks: int) -> S
     channel = checks.data("the channel", ask.get("channel", b""), 16)
     channel = step.attachment.channel if step else channel
     begin = checks.moment("the begin time", ask.get("begin", 0))
-    if step or allocate:
-        usual_name = step.name if step else "interactive"
-    else:
-        usual_name = "script" if script else from_bytes(posixpath.basename(argv[0]))[:200]
     return Spec(
-        name=checks.text("the name", ask.get("name") or usual_name),
+        name=checks.job_name(ask.get("name") or (step.name if step else ""), argv, script),
         uid=caller.uid,
         gid=caller.gid,
         kind=admission.admit(state, caller, ask, tasks),
