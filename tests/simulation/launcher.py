@@ -1,6 +1,7 @@
 """A model of `mesh.protocol.launcher`, and the truth about what runs on one node.
 
-A job's command is three numbers: how long it runs, its exit code, and whether it ignores SIGTERM.
+A command is three words: how long it runs, its exit code, and whether it ignores SIGTERM. A step's
+first two list a value for each of its nodes, and a fourth says how it shares CPUs.
 """
 
 from dataclasses import dataclass
@@ -10,20 +11,37 @@ from msgspec.structs import replace
 from mesh.protocol.launcher import End
 from tests.simulation.world import require
 
+NOT_FOUND = 127  # as an exit code, it fails the launch
+
 
 @dataclass
 class Run:
-    node: str
+    """An attempt on one node, or a step's part."""
+
     start: dict
     began: float
     stop: str = ""  # the code that it ends with, once it has been signalled
-    end: End | None = None
+    exit: End | None = None  # known once its own processes are gone
+    end: End | None = None  # and its steps' too
+    erased: bool = False  # by a reboot, before the controller had stored its end
+
+    @property
+    def holds_only(self):
+        return not self.start["argv"]
+
+    @property
+    def exclusive(self):
+        return self.start["argv"][3] != b"overlap"
 
     @property
     def gpus(self):
         name = b"CUDA_VISIBLE_DEVICES="
-        value = next(each for each in self.start["variables"] if each.startswith(name))
+        value = next((each for each in self.start["variables"] if each.startswith(name)), b"")
         return [int(gpu) for gpu in value.removeprefix(name).split(b",") if gpu]
+
+    def word(self, position):
+        values, part = self.start["argv"][position].split(b","), self.start["part"]
+        return values[part["node_index"] if part else 0]
 
 
 def _end(code, exit_code=None, elapsed=0.0):
@@ -45,7 +63,7 @@ class Launcher:
         self.inventory = inventory
         self.agent = None
         self.refusing = False
-        self.live = {}  # by (job, attempt), like the next two
+        self.live = {}  # by key, like the next
         self.ended = {}
         self._world = world
         self._ledger = ledger
@@ -60,11 +78,11 @@ class Launcher:
         return self._world.now - self._frozen_at if self.frozen else 0.0
 
     def greet(self):
-        return [*((which, None) for which in self.live), *self.ended.items()]
+        return [*((key, None) for key in self.live), *self.ended.items()]
 
     def write(self, commands):
-        for verb, (_, *which), *rest in commands:
-            self._do(getattr(self, f"_{verb}"), tuple(which), *rest)
+        for verb, *arguments in commands:
+            self._do(getattr(self, f"_{verb}"), *arguments)
 
     def freeze(self):
         if not self.frozen:
@@ -75,21 +93,32 @@ class Launcher:
         for action, arguments in backlog:
             action(*arguments)
 
+    def interrupt(self, key):
+        """A step's command stops its part, without a word to the controller."""
+        self._do(self._stop, key, 0.2)
+
+    def shut_down(self):
+        for key, run in list(self.live.items()):
+            self._do(self._stop, key, run.start["kill_wait"], "shutdown")
+
     def die(self):
         """Its successor kills what it left. A refusal was never written down."""
         self._reset()
-        self.ended = {which: end for which, end in self.ended.items() if end["code"] != "refused"}
-        for which in self.live:
-            self._world.later(self._world.random.random(), self._exit, which, "launcher_died", None)
-            self.live[which].stop = "launcher_died"
+        self.ended = {key: end for key, end in self.ended.items() if end["code"] != "refused"}
+        for key, run in self.live.items():
+            self._world.later(self._world.random.random(), self._exit, key, "launcher_died", None)
+            run.stop = "launcher_died"
 
     def reboot(self, spool_survives):
         self._reset()
         self.inventory = replace(self.inventory, boot=f"{self.inventory.boot}+")
-        for which in list(self.live):
-            self.live[which].stop = ""
-            self._finish(which, "node_lost", None)
+        for key in sorted(self.live, key=len, reverse=True):
+            if key in self.live:
+                self.live[key].stop = ""
+                self._finish(key, "node_lost", None)
         if not spool_survives:
+            for key in self.ended.keys() & self._ledger.runs.keys():
+                self._ledger.runs[key].erased = True
             self.ended = {}
 
     def _reset(self):
@@ -102,63 +131,95 @@ class Launcher:
         else:
             action(*arguments)
 
-    def _start(self, which, start):
-        if which in self.live or which in self.ended:
+    def _start(self, key, start):
+        if key in self.live or key in self.ended:
             return
-        world = self._world
-        if self.refusing:
-            world.note("refused launch", self.name, which)
-            self._report(which, _end("refused"))
+        world, part = self._world, start["part"]
+        self._ledger.check_launch(key)
+        within = self.live.get(key[:3])
+        if self.refusing or (part and (not within or within.exit)):
+            world.note("refused part" if part else "refused launch", key)
+            self._report(key, _end("refused"))
             return
-        world.note("run", self.name, which)
-        run = Run(self.name, start, world.now)
-        self._ledger.ran(which, run)
+        world.note("part" if part else "run", key)
+        run = Run(start, world.now)
+        self._ledger.ran(key, run)
         require(
-            all(job != which[0] for job, _ in self.live),
+            all(other[1] != key[1] or other[2] == key[2] for other in self.live),
             "two attempts never overlap on a node",
-            (self.name, which, [*self.live]),
+            (key, [*self.live]),
         )
-        self.live[which] = run
-        self._check_room()
-        self.agent.hear("started", which)
-        seconds, exit_code = float(start["argv"][0]), int(start["argv"][1])
-        world.later(seconds, self._exit, which, "exit_code" if exit_code else "success", exit_code)
-        if world.chance(0.05):
-            self.agent.hear("noted", which, "blocked opening its output")
+        self.live[key] = run
+        self._check_room(key)
+        self.agent.hear("started", key)
+        if not run.holds_only:
+            exit_code = int(run.word(1))
+            code = {0: "success", NOT_FOUND: "launch_failed"}.get(exit_code, "exit_code")
+            seconds = 0.001 if exit_code == NOT_FOUND else float(run.word(0))
+            world.later(seconds, self._exit, key, code, exit_code)
+            if world.chance(0.05):
+                self.agent.hear("noted", key, "blocked opening its output")
         if start["time_limit"]:
-            limit = which, start["kill_wait"], "time_limit"
+            limit = key, start["kill_wait"], "time_limit"
             world.later(start["time_limit"], self._do, self._stop, *limit)
 
-    def _check_room(self):
-        runs, has = self.live.values(), self.inventory
+    def _parts(self, attempt):
+        return [key for key in self.live if key[:3] == attempt and key != attempt]
+
+    def _check_room(self, key):
+        runs, has = [run for each, run in self.live.items() if len(each) == 3], self.inventory
         gpus = [gpu for run in runs for gpu in run.gpus]
         require(
             sum(run.start["cpus"] for run in runs) <= has.cpus
             and sum(run.start["mem"] for run in runs) <= has.mem
             and len(gpus) == len(set(gpus)),
             "no node runs more than it has room for",
-            (self.name, [*self.live]),
+            [*self.live],
+        )
+        parts = [self.live[each] for each in self._parts(key[:3])]
+        require(
+            sum(run.start["cpus"] for run in parts if run.exclusive)
+            <= self.live[key[:3]].start["cpus"],
+            "exclusive steps never hold more CPUs than their job",
+            [*self.live],
         )
 
-    def _stop(self, which, grace, code="cancelled"):
-        if run := self.live.get(which):
+    def _stop(self, key, grace, code="cancelled"):
+        if run := self.live.get(key):
             run.stop = run.stop or code
-            stubborn = run.start["argv"][2] == b"1"
-            delay, signal = (grace, 9) if stubborn else (0.01, 15)
-            self._world.later(delay, self._exit, which, code, 128 + signal)
+            for part in self._parts(key):
+                self._stop(part, grace, code)
+            if run.holds_only:
+                self._world.later(0.001, self._exit, key, code, None)
+            else:
+                delay, signal = (grace, 9) if run.start["argv"][2] == b"1" else (0.01, 15)
+                self._world.later(delay, self._exit, key, code, 128 + signal)
 
-    def _forget(self, which):
-        self.ended.pop(which, None)
+    def _signal(self, key, number, _scope):
+        """Every command here handles its signals, and goes on."""
+        self._world.note("signal", key, number)
 
-    def _exit(self, which, code, exit_code):
-        self._do(self._finish, which, code, exit_code)
+    def _forget(self, key):
+        self.ended.pop(key, None)
 
-    def _finish(self, which, code, exit_code):
-        if run := self.live.pop(which, None):
-            run.end = _end(run.stop or code, exit_code, self._world.now - run.began)
-            self._world.note("exit", self.name, which, run.end["code"])
-            self._report(which, run.end)
+    def _exit(self, key, code, exit_code):
+        self._do(self._finish, key, code, exit_code)
 
-    def _report(self, which, end):
-        self.ended[which] = end
-        self.agent.hear("ended", which, end)
+    def _finish(self, key, code, exit_code):
+        if run := self.live.get(key):
+            run.exit = run.exit or _end(run.stop or code, exit_code, self._world.now - run.began)
+            for part in self._parts(key):
+                self._stop(part, run.start["kill_wait"])
+            self._report_if_gone(key)
+            self._report_if_gone(key[:3])
+
+    def _report_if_gone(self, key):
+        if (run := self.live.get(key)) and run.exit and not self._parts(key):
+            del self.live[key]
+            run.end = run.exit
+            self._world.note("exit", key, run.end["code"], run.end["exit_code"])
+            self._report(key, run.end)
+
+    def _report(self, key, end):
+        self.ended[key] = end
+        self.agent.hear("ended", key, end)

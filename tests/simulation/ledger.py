@@ -8,7 +8,9 @@ from mesh.model import ranges
 from mesh.model.ids import parse_id
 from mesh.model.jobs import Spec
 from mesh.model.states import ACTIVE, ENDED
+from mesh.protocol import CONTROLLER
 from tests.simulation.past import Past
+from tests.simulation.step_ledger import StepLedger
 from tests.simulation.world import require
 
 
@@ -17,7 +19,8 @@ class Ledger:
         self.commands = {}  # by key
         self.by_key = {}  # the job that each submission made
         self.jobs = {}  # as last committed
-        self.runs = {}  # by (job, attempt): what truly started
+        self.runs = {}  # by the launcher's key: what truly started
+        self.steps = StepLedger(world, self)
         self.past = Past()
         self.nodes_may_be_lost = True
         self.on_placement = []  # each is called with the job
@@ -25,31 +28,58 @@ class Ledger:
         self._specs = {}
         self._dependencies = {}  # by job, as its owner wrote them
         self._reruns = Counter()  # by job or array
+        self._given_up = set()  # keys whose node was lost before it told their end
+        self._finishes = defaultdict(set)  # by job: the exit codes that "finish" gave it
 
     def spec(self, job):
         return self._specs[job.spec]
 
-    def ran(self, which, run):
-        number, attempt = which
+    def check_launch(self, key):
+        node, number, attempt, *step = key
         job = self.jobs.get(number)
-        require(
-            job
-            and attempt <= len(job.attempts)
-            and job.attempts[attempt - 1].slots[0].node == run.node,
-            "a launch rests on a commit",
-            (run.node, which),
-        )
-        require(which not in self.runs, "no attempt starts twice", which)
-        self.runs[which] = run
+        subject = job and attempt <= len(job.attempts) and job.attempts[attempt - 1]
+        if subject and step:
+            subject = self.steps.find(number, attempt, *step)
+        placed = subject and any(slot.node == node for slot in subject.slots)
+        require(placed, "a launch rests on a commit", key)
+        # The attempt may have ended since, and then the launcher refuses.
+        require(not step or key[:3] in self.runs, "a part is launched within its attempt", key)
+
+    def ran(self, key, run):
+        require(key not in self.runs, "no attempt or part starts twice", key)
+        self.runs[key] = run
+        node, number, attempt, *step = key
+        job = self.jobs[number]
+        if not step and not run.holds_only:
+            first, *others = (slot.node for slot in job.attempts[attempt - 1].slots)
+            last = node == first and all((each, number, attempt) in self.runs for each in others)
+            require(last, "a command starts on its first node, after the others", key)
         if not self.spec(job).requeue:
-            runs = sum((number, each.number) in self.runs for each in job.attempts)
+            runs = {k[2] for k, each in self.runs.items() if k[1] == number and not each.holds_only}
             allowed = 1 + self._reruns[job.array or number]
-            require(runs <= allowed, "a job that mustn't be requeued runs at most once", job)
+            require(len(runs) <= allowed, "a job that mustn't be requeued runs at most once", job)
+
+    def check_freed(self, key):
+        """The controller has just committed that it is over on that node."""
+        contact = self._world.processes[CONTROLLER].state.contacts.get(key[0])
+        if contact is None or contact.health == "lost":
+            require(self.nodes_may_be_lost, "others' outages never count against a node", key)
+            self._given_up.add(key)
+        elif run := self.runs.get(key):
+            require(run.end, "a node is freed only by its own end, or its loss", key)
+
+    def known_end(self, key):
+        """How it truly ended, if it ran and the controller could be told."""
+        run = self.runs.get(key)
+        return run.end if run and not run.erased and key not in self._given_up else None
 
     def committed(self, store, changes):
         commands = [self._took_effect(key) for _, key in changes.receipts]
         rerun = [parse_id(each.ask["ids"][0]).job for each in commands if each.verb == "rerun"]
         self._reruns.update(rerun)
+        for each in commands:
+            if each.verb == "finish":
+                self._finishes[each.ask["id"]].add(each.ask["exit_code"])
         events = defaultdict(dict)
         for event in changes.events:
             self._world.note(f"event {event.event}", event.job, event.attempt, event.detail)
@@ -62,13 +92,14 @@ class Ledger:
             if job.spec not in self._specs:
                 self._specs[job.spec] = msgspec.msgpack.decode(store.blob(job.spec), type=Spec)
             self.past.learn(job, events[job.id])
+        self.steps.committed(store, changes)
         for job in changed:
             old = before.get(job.id)
             if old:
                 self._check_change(old, job, (job.array or job.id) in rerun)
             else:
                 self._check_new(job, before)
-            self._check_attempts(old, job, events[job.id])
+            self._check_attempts(old, job)
             if len(job.attempts) > (len(old.attempts) if old else 0):
                 self._check_placement(old, job, before)
                 for action in self.on_placement:
@@ -108,33 +139,44 @@ class Ledger:
             revived = ranges.without(old.tasks.cancelled, job.tasks.cancelled)
             require(not revived, "only a rerun changes a final state", old, job)
 
-    def _check_attempts(self, old, job, events):
+    def _check_attempts(self, old, job):
         current = [each for each in job.attempts if not each.outcome]
         expected = job.attempts[-1:] if job.state in ACTIVE else []
         require(current == expected, "a job has one current attempt", job)
-        given_up = {e.attempt for e in events.get("ended", []) if e.source == "controller"}
+        earlier = {each.number: each for each in old.attempts} if old else {}
         for attempt in job.attempts:
-            if old and attempt in old.attempts:
+            was = earlier.get(attempt.number)
+            if attempt == was:
                 continue
-            run, outcome = self.runs.get((job.id, attempt.number)), attempt.outcome
-            require(run or attempt.started_at is None, "a recorded start is true", job)
+            keys = [(slot.node, job.id, attempt.number) for slot in attempt.slots]
+            for key in keys:
+                if key[0] not in attempt.open and (not was or key[0] in was.open):
+                    self.check_freed(key)
+            started = all(key in self.runs for key in keys)
+            require(started or attempt.started_at is None, "a recorded start is true", job)
             spared = not attempt.stop or attempt.stop.code != "dependency_failed"
             require(spared, "a dependency that fails stops nothing that has started", job)
-            if outcome is None:
-                continue
-            self._world.seen[f"outcome {outcome.code}"] += 1
-            require(
-                self.nodes_may_be_lost or outcome.code != "node_lost",
-                "others' outages never count against a node",
-                job,
-            )
-            if attempt.number in given_up:
-                continue
-            if run:
-                true = run.end and run.end["exit_code"] == outcome.exit_code
-                require(true and outcome.code != "refused", "a recorded end is true", job, run.end)
-            else:
-                require(outcome.exit_code is None, "a recorded end is true", job)
+            require(bool(attempt.open) != bool(attempt.outcome), "it ends with its last node", job)
+            if attempt.outcome:
+                self._check_end(job, attempt, keys[0])
+
+    def _check_end(self, job, attempt, first):
+        outcome, spec, end = attempt.outcome, self.spec(job), self.known_end(first)
+        self._world.seen[f"outcome {outcome.code}"] += 1
+        require(
+            self.nodes_may_be_lost or outcome.code != "node_lost",
+            "others' outages never count against a node",
+            job,
+        )
+        if spec.argv:
+            true = outcome.exit_code == (end["exit_code"] if end else None)
+            true = true and not (end and outcome.code == "refused")
+        elif spec.step and (step := self.steps.find(job.id, attempt.number, 0)):
+            true, end = outcome.exit_code == step.outcome.exit_code, step
+        else:
+            true = outcome.exit_code in {None, *self._finishes[job.label]}
+        true = true and (outcome.code != "success" or outcome.exit_code == 0)
+        require(true, "a recorded end is true", job, end)
 
     def _check_placement(self, old, job, before):
         whole = before[job.array or job.id]  # as the turn found it

@@ -182,8 +182,9 @@ class LoginProcess(Process):
 class NodeProcess(Process):
     """It has a core only while it is connected to a launcher, and a new one each time."""
 
-    def __init__(self, world, name, launcher):
+    def __init__(self, world, name, launcher, ledger):
         super().__init__(world, name, "node")
+        self._ledger = ledger
         self.launcher = launcher
         self.core = None
         self._heard = []  # from the launcher, in order
@@ -211,11 +212,10 @@ class NodeProcess(Process):
             if launcher.frozen:
                 self.inbox = arrived
                 return 0.3
-            self.core = NodeCore(
-                self.name, self.world.random.getrandbits(62) + 1, launcher.inventory
-            )
-            for which, end in launcher.greet():
-                self.core.adopt(which, None, end)
+            self._session = self.world.random.getrandbits(62) + 1
+            self.core = NodeCore(self.name, self._session, launcher.inventory)
+            for key, end in launcher.greet():
+                self.core.adopt(key, None, end)
         core, heard, self._heard = self.core, self._heard, []
         core.fault = "its launcher doesn't answer" if launcher.silence() > 3 else ""
         for kind, *rest in heard:
@@ -223,6 +223,9 @@ class NodeProcess(Process):
         for sender, message in arrived:
             core.receive(sender, message, now)
         commands, core.commands = core.commands, []
+        for verb, key, *rest in commands:
+            if verb == "signal":
+                self._ledger.steps.signalled(self._session, key, rest[0])
         launcher.write(commands)
         self.send(core.turn(now))
         return core.pause(now) + 0.001

@@ -6,6 +6,7 @@ from itertools import pairwise
 from agents.controller.core.controller import Controller
 from mesh.model import ranges
 from mesh.model.states import ENDED
+from mesh.protocol.messages import NO_STEP
 from tests.simulation.world import require
 
 
@@ -30,9 +31,13 @@ def check_tables(state):
         if job.array is not None:
             tasks.setdefault(job.array, {})[job.index] = job
         if job.state in ("starting", "stopping"):
-            passing.add(job.id)
+            passing.add((job.id, NO_STEP))
+        for step in state.steps.get(job.id, {}).values() if job.state == "running" else ():
+            if step.slots and (step.stop or step.started_at is None):
+                passing.add((job.id, step.number))
         for slot in job.current.slots if job.current else ():
-            slots[slot.node][job.id] = slot
+            if slot.node in job.current.open:
+                slots[slot.node][job.id] = slot
     _same("the census", {status: n for status, n in state.census.items() if n}, dict(census))
     _same("the count of queued jobs", dict(state.queued), dict(queued))
     _same("the count of specs' users", dict(state._spec_users), dict(specs))
@@ -80,8 +85,8 @@ def check_against_store(state, store):
         return
     loaded = Controller(state.settings, snapshot, store, state.owner, state.now).state
     require(not loaded.changes.jobs, "every dependency has been judged", loaded.changes.jobs)
-    tables = "nodes", "queues", "members", "dependents", "namesakes", "singletons"
-    for table in tables:
+    tables = "nodes", "expected", "queues", "accounts", "steps", "dependents", "namesakes"
+    for table in (*tables, "members", "singletons"):
         _same(f"the table of {table}", getattr(state, table), getattr(loaded, table))
 
 

@@ -66,7 +66,8 @@ class Scenario:
         for name in ["n1", "n2", "n3"][: random.choice([1, 2, 2, 3])]:
             gpus = ("",) * random.randint(name == "n1", 2)
             inventory = Inventory("boot", random.choice([2, 4]), 4 << 30, gpus, "cgroup")
-            self.nodes.append(NodeProcess(world, name, Launcher(world, ledger, name, inventory)))
+            launcher = Launcher(world, ledger, name, inventory)
+            self.nodes.append(NodeProcess(world, name, launcher, ledger))
         self.users = Users(world, ledger, logins, [node.name for node in self.nodes])
         self.faults = Faults(world, self.store, self.nodes, self.users)
         ledger.nodes_may_be_lost = not self.faults.spare_nodes
@@ -132,11 +133,14 @@ class Scenario:
         if state.jobs:
             return state.jobs
         left = state.dependents, state.namesakes, state.singletons, state.avoid, state.attached
+        left += state.steps, state.passing, state.tasks
         if any(left) or state.store_error or not self.scheduler.core.ready:
             return "the controller's tables or the scheduler", left
         for node in self.nodes:
             contact, launcher = state.contacts.get(node.name), node.launcher
             if not contact or contact.health != "up" or state.nodes[node.name].drain:
+                return node.name, contact
+            if contact.slots or contact.stale or contact.signals:
                 return node.name, contact
             if not node.core or node.core.attempts or launcher.live or launcher.ended:
                 return node.name, launcher.greet()

@@ -4,7 +4,7 @@ from math import inf
 
 import pytest
 
-from agents.controller.core import attempts, reports
+from agents.controller.core import orders, reports
 from agents.controller.service import Service
 from tests.simulation import run
 from tests.simulation.scenario import SeedFailed, simulate
@@ -13,13 +13,13 @@ from tests.simulation.scenario import SeedFailed, simulate
 def without_the_attempt_check(monkeypatch):
     def current(state, name, report):
         job = state.jobs.get(report.job)
-        return job if job and job.current and job.current.slots[0].node == name else None
+        return job if job and job.current and name in job.current.open else None
 
     monkeypatch.setattr(reports, "_current", current)
 
 
 def without_the_resend(monkeypatch):
-    monkeypatch.setattr(attempts, "RESEND_AFTER", inf)
+    monkeypatch.setattr(orders, "RESEND_AFTER", inf)
 
 
 def sending_before_the_commit(monkeypatch):
