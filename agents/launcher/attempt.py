@@ -1,9 +1,10 @@
-"""One attempt while it has processes: it runs, is terminated, is killed, and is gone."""
+"""An attempt, or a step within one, while it has processes: it runs, is terminated, is killed."""
 
 import os
 import resource
 import signal
 import time
+from contextlib import suppress
 
 from agents.launcher import outcomes, processes
 from agents.launcher.containment import Members
@@ -11,73 +12,99 @@ from mesh.protocol.launcher import End, Key
 from mesh.protocol.window import NEVER
 
 # Leftovers get a moment, so that the `tee` of `exec > >(tee log)` can write its last lines.
-_LINGER = 0.1
+LINGER = 0.1
 _WATCH = 0.1
 # A child's peak starts at the launcher's size and grows a little before the exec.
 _CHILD_GROWTH = 4 << 20
 
 
 class Attempt:
-    def __init__(self, key: Key, members: Members, pid: int | None, began: float) -> None:
+    def __init__(self, key: Key, members: Members, pids: list[int], began: float) -> None:
         self.key = key
         self.members = members
-        self.pid = pid  # of the first process, until it is reaped
+        self.pids = set(pids)  # of the first processes, until each is reaped
         self.began = began
-        self.outcome: End | None = None  # the first process's
+        self.outcome: End | None = None  # the worst of theirs, once all have ended
         self.kill_wait = 0.0
-        self.time_limit = 0
-        self._stop_code = ""
+        self.peak_mem = 0
+        self._worst: End | None = None
+        self._settled = False  # later exits are our own doing
+        self._stop: tuple[str, str] | None = None  # a code and a reason
         self._to_terminate = False
         self._kill_at = NEVER
         self._killing_since = NEVER
-        self._peak_mem = 0
-        self._inherited_size = processes.own_size() + _CHILD_GROWTH
+        self._inherited_size = processes.own_size() + _CHILD_GROWTH if pids else 0
 
-    def stop(self, code: str, grace: float, now: float) -> None:
-        if self.outcome is None and not self._stop_code:
-            self._stop_code = code
-            self._to_terminate = True
+    @property
+    def stopped(self) -> bool:
+        return self._stop is not None
+
+    def stop(self, code: str, reason: str, grace: float, now: float) -> None:
+        if self.outcome is None and not self._settled:
+            # After an interrupt too, which has set no time for the kill.
+            self._to_terminate |= self._kill_at == NEVER and bool(self.pids)
+            self._stop = self._stop or (code, reason)
         self._kill_at = min(self._kill_at, now + grace)
 
-    def exited(self, outcome: End, usage: resource.struct_rusage | None, now: float) -> None:
-        """The first process has ended."""
-        self.pid = None
-        self.outcome = outcome
-        if usage and usage.ru_maxrss << 10 > self._inherited_size:
-            self._peak_mem = usage.ru_maxrss << 10
-        if not self._stop_code:
-            self._kill_at = min(self._kill_at, now + _LINGER)
+    def interrupt(self, number: int) -> None:
+        """Signal as a terminal would. However the processes then end, it was cancelled."""
+        if self.pids and not self._settled:
+            self._stop = self._stop or ("cancelled", f"interrupted by {outcomes.named(number)}")
+        for pid in self.pids:
+            with suppress(ProcessLookupError, PermissionError):
+                # Just after the fork it is still in the launcher's group.
+                os.kill(-pid if os.getpgid(pid) == pid else pid, number)
 
-    def tend(self, now: float, patience: float) -> End | float:
-        """Move a stopped or exited attempt along. Gives its end, or when to look again."""
-        if self.pid is None and self.members.release():
+    def abort(self, outcome: End, now: float) -> None:
+        """Kill what is left, and end with this outcome."""
+        if not self._settled and not self._stop and self.pids:
+            self._settled, self._worst, self._kill_at = True, outcome, now
+
+    def exited(
+        self, pid: int, outcome: End, usage: resource.struct_rusage | None, now: float
+    ) -> None:
+        """A first process has ended."""
+        self.pids.discard(pid)
+        if not self._settled:
+            self._worst = outcomes.worse(self._worst, outcome)
+        if usage and usage.ru_maxrss << 10 > self._inherited_size:
+            self.peak_mem = max(self.peak_mem, usage.ru_maxrss << 10)
+        if not self.pids:
+            self.outcome = self._worst
+            if self._kill_at == NEVER:
+                self._kill_at = now + LINGER
+
+    def tend(self, now: float, patience: float, *, steps: bool) -> End | float:
+        """Move a stopped or exited attempt along. Gives its end, or when to look again.
+
+        `steps` says that some within it still have processes.
+        """
+        if not self.pids and not steps and self.members.release():
             return self.end()
         if self._to_terminate:
             self._to_terminate = False
             self.members.terminate()
-            if self.pid and self.pid not in self.members.pids():
-                os.kill(self.pid, signal.SIGTERM)  # it has yet to enter its cgroup
+            # Those that have yet to enter their cgroup.
+            processes.send(self.pids.difference(self.members.pids()), signal.SIGTERM)
         if now < self._kill_at:
-            # While the first process lives, its end will wake us.
-            return self._kill_at if self.pid else min(self._kill_at, now + _WATCH)
-        first = [self.pid] if self.pid else []
+            # The end of a first process or of a step will wake us.
+            return self._kill_at if self.pids or steps else min(self._kill_at, now + _WATCH)
         self.members.kill()
-        processes.send(first, signal.SIGKILL)
+        processes.send(self.pids, signal.SIGKILL)
         self._killing_since = min(self._killing_since, now)
         spent = now - self._killing_since
         if spent < patience:
             return now + min(0.005 + spent / 2, 0.5)
         end = self.end()
-        end["survivors"] = processes.describe(first + self.members.pids())
+        end["survivors"] = processes.describe([*self.pids, *self.members.pids()])
         return end
 
     def end(self) -> End:
         """As things stand now."""
-        end = self.outcome.copy() if self.outcome else outcomes.plain("", "")
-        if self._stop_code:
-            end["code"] = self._stop_code
-            end["reason"] = outcomes.stop_reason(self._stop_code, self.time_limit)
+        end = self._worst.copy() if self._worst else outcomes.plain("", "")
+        if self._stop:
+            end["code"], end["reason"] = self._stop
         end["elapsed"] = end["elapsed"] or max(0.0, time.monotonic() - self.began)
         end["cpu_time"] = max(end["cpu_time"], self.members.cpu_time)
-        end["peak_mem"] = max(end["peak_mem"], self._peak_mem)
+        end["peak_mem"] = max(end["peak_mem"], self.peak_mem)
         return end

@@ -1,36 +1,27 @@
-"""Every attempt that the launcher knows, from its start until it is told to forget it."""
+"""Every attempt and step that the launcher knows, from its start until it is told to forget it."""
 
 import os
+import signal
 import time
+from collections.abc import Callable
 from functools import partial
 
 from agents.launcher import outcomes, recovery
-from agents.launcher.attempt import Attempt
-from agents.launcher.containment import Containment, Members
+from agents.launcher.attempt import LINGER, Attempt
+from agents.launcher.containment import Containment, Enclosure, Members
 from agents.launcher.failures import LaunchError, refused
 from agents.launcher.journal import Journal
 from agents.launcher.launch import Launch
 from agents.launcher.link import Link
+from agents.launcher.live import Live
 from agents.launcher.log import log
-from agents.launcher.loop import Loop
+from agents.launcher.loop import Callback, Loop
 from agents.launcher.recovery import Census, Entry
 from agents.launcher.scripts import Scripts
 from agents.launcher.spawn import Spawn
 from agents.launcher.streams import Streams
 from mesh.protocol.launcher import End, Key, Route, Start
 from mesh.protocol.window import NEVER
-
-
-class _Live:
-    """An attempt that isn't reported yet, with all that it holds."""
-
-    def __init__(self, attempt: Attempt, entry: Entry, attempts: "Attempts") -> None:
-        self.attempt = attempt
-        self.entry = entry
-        self.launch: Launch | None = None
-        self.streams: Streams | None = None
-        self.script = b""
-        self.time_is_up = partial(attempts.stop, attempt.key, "time_limit")
 
 
 class Attempts:
@@ -50,10 +41,10 @@ class Attempts:
         self._patience = patience
         self._boot = boot
         self._census = Census()
-        self._live: dict[Key, _Live] = {}
+        self._live: dict[Key, Live] = {}
         self._ended: dict[Key, tuple[Route | None, End]] = {}
-        self._by_pid: dict[int, _Live] = {}
-        self._closing: dict[Key, _Live] = {}  # stopped or exited, with processes perhaps left
+        self._by_pid: dict[int, Live] = {}
+        self._closing: dict[Key, Live] = {}  # stopped or exited, with processes perhaps left
         self._abandoned: list[Members] = []  # of no attempt, but not yet empty
         self.shutting_down = False
 
@@ -72,21 +63,24 @@ class Attempts:
         if entry["gone"] or entry["boot"] != self._boot:
             self._ended[key] = (entry["route"], end)
             return
-        attempt = Attempt(key, recovery.members_of(entry, self._census), None, entry["began"])
-        attempt.exited(end, None, -NEVER)
-        self._live[key] = _Live(attempt, entry, self)
+        attempt = Attempt(key, recovery.members_of(entry, self._census), [], entry["began"])
+        attempt.exited(0, end, None, -NEVER)
+        self._live[key] = Live(attempt, entry, self._live.get(key[:3]))
         self._close(self._live[key])
         log("warning", "attempt_recovered", key=key, code=end["code"])
 
     def start(self, starts: dict[Key, Start]) -> None:
+        """Attempts first, since a step may come together with its own."""
+        for length in (3, 4):
+            self._start({key: start for key, start in starts.items() if len(key) == length})
+
+    def _start(self, starts: dict[Key, Start]) -> None:
         spawns = []
         for key, start in starts.items():
             if key in self._live or key in self._ended:
                 continue
             try:
-                if self.shutting_down:
-                    raise refused("the node is shutting down")
-                spawns.append(Spawn(key, start, self._containment, self._scripts))
+                spawns.append(Spawn(key, start, self._encloser(key, start), self._scripts))
             except LaunchError as error:
                 self._report(key, start["route"], outcomes.plain(error.code, error.reason))
         for spawn in spawns:
@@ -104,40 +98,87 @@ class Attempts:
                 spawn.open_gate()
                 self._follow(spawn, entry)
 
+    def _encloser(self, key: Key, start: Start) -> Callable[[], Enclosure]:
+        if self.shutting_down:
+            raise refused("the node is shutting down")
+        if (len(key) == 4) != bool(start["part"]):
+            raise refused("only a step has a part, and each has one")
+        if len(key) == 3:
+            return self._containment.enclose
+        if (within := self._live.get(key[:3])) and within.enclosure:
+            return within.enclosure.nest
+        raise refused("its job isn't running on this node")
+
     def _record(self, spawn: Spawn) -> Entry:
         if spawn.failure:
             raise spawn.failure
+        pids = [task.pid for task in spawn.tasks]
         try:
-            entry = recovery.entry_for(spawn.start, spawn.pid, spawn.enclosure.cgroup, self._boot)
+            entry = recovery.entry_for(spawn.start, pids, spawn.enclosure.cgroup, self._boot)
             self._journal.require(spawn.key, entry)
         except OSError as error:
             raise refused(f"can't write to the launcher's journal: {error.strerror}") from None
         return entry
 
     def _follow(self, spawn: Spawn, entry: Entry) -> None:
-        key, start = spawn.key, spawn.start
-        attempt = Attempt(key, spawn.enclosure, spawn.pid, entry["began"])
-        attempt.kill_wait, attempt.time_limit = spawn.kill_wait, spawn.time_limit
-        live = self._live[key] = self._by_pid[spawn.pid] = _Live(attempt, entry, self)
-        live.script = spawn.script
-        live.launch = Launch(self._loop, spawn.status, start, partial(self._note, key))
+        key, start, tasks = spawn.key, spawn.start, spawn.tasks
+        attempt = Attempt(key, spawn.enclosure, [task.pid for task in tasks], entry["began"])
+        attempt.kill_wait = spawn.kill_wait
+        live = self._live[key] = Live(attempt, entry, self._live.get(key[:3]))
+        live.enclosure, live.part = spawn.enclosure, start["part"]
+        live.files, live.time_limit = spawn.files, spawn.time_limit
         self._link.send(("started", key))
-        if start["route"]:
-            live.streams = Streams(self._loop, self._link, key, spawn.pipes)
-            live.launch.on_exec(live.streams.input.open)
-        if attempt.time_limit:
-            self._loop.call_by(attempt.began + attempt.time_limit, live.time_is_up)
+        if live.part and start["route"]:
+            obey = partial(self._obey, live)
+            live.streams = Streams(self._loop, self._link, key, live.part, tasks, obey)
+        for task in tasks:
+            launch = Launch(self._loop, task.status, task.start, partial(self._note, key))
+            live.tasks[task.pid], self._by_pid[task.pid] = (task, launch), live
+            if live.streams and 0 in task.pipes:
+                launch.on_exec(partial(live.streams.input.open, task))
+            if spawn.in_turn and task is tasks[0]:
+                launch.on_exec(live.open_gates)
+        if live.time_limit:
+            self._before_limit(live, 0, partial(self.stop, key, "time_limit"))
+            if warning := start["warning"]:
+                self._before_limit(live, warning[2], partial(self.signal, key, *warning[:2]))
+
+    def _before_limit(self, live: Live, seconds: int, callback: Callback) -> None:
+        live.timers.append(callback)
+        self._loop.call_by(live.attempt.began + live.time_limit - seconds, callback)
 
     def stop(self, key: Key, code: str, grace: float | None = None) -> None:
-        if not (live := self._live.get(key)):
-            return
-        self.reap()  # one that has already exited keeps its own outcome
-        if not live.entry["gone"]:
+        if live := self._live.get(key):
+            self.reap()  # one that has already exited keeps its own outcome
             grace = live.attempt.kill_wait if grace is None else grace
-            live.attempt.stop(code, grace, time.monotonic())
+            self._stop(live, code, outcomes.stop_reason(code, live.time_limit), grace)
+
+    def _stop(self, live: Live, code: str, reason: str, grace: float) -> None:
+        for step in list(live.steps.values()):
+            self._stop(step, code, reason, grace)
+        if not live.entry["gone"]:
+            live.attempt.stop(code, reason, grace, time.monotonic())
+            live.hang_up()
             self._close(live)
         if live.streams:
             live.streams.hurry()
+
+    def signal(self, key: Key, number: int, scope: str) -> None:
+        if live := self._live.get(key):
+            if scope == "all":
+                self._survey()
+            live.signal(number, scope)
+
+    def _obey(self, live: Live, order: bytes, numbers: list[int]) -> None:
+        """An order from a step's command."""
+        match order, numbers:
+            case b"signal", [number]:
+                live.signal(number, "steps")
+            case b"interrupt", [number] if 0 < number < signal.NSIG:
+                live.attempt.interrupt(number)
+            case b"abort", [rank, exit_code] if 0 < exit_code < 256 and not live.entry["gone"]:
+                live.attempt.abort(outcomes.aborted(rank, exit_code), time.monotonic())
+                self._close(live)
 
     def shut_down(self) -> None:
         self.shutting_down = True
@@ -161,10 +202,13 @@ class Attempts:
             if not pid:
                 return
             self._containment.reaped(pid, usage.ru_utime + usage.ru_stime)
-            if (live := self._by_pid.pop(pid, None)) and live.launch:
-                live.attempt.exited(live.launch.outcome(status), usage, time.monotonic())
+            live = self._by_pid.pop(pid, None)
+            if live and live.exited(pid, status, usage):
+                if not live.attempt.stopped:
+                    for step in list(live.steps.values()):
+                        self._stop(step, "cancelled", "its job's command ended first", LINGER)
                 self._close(live)
-            elif self._closing:
+            elif live or self._closing:
                 self._loop.call_by(0.0, self._tend)
 
     def sweep(self) -> None:
@@ -179,7 +223,8 @@ class Attempts:
     def _note(self, key: Key, text: str) -> None:
         self._link.send(("note", key, text))
 
-    def _close(self, live: _Live) -> None:
+    def _close(self, live: Live) -> None:
+        live.enclosure = None
         self._closing[live.attempt.key] = live
         self._loop.call_by(0.0, self._tend)
 
@@ -191,7 +236,8 @@ class Attempts:
         self._survey()
         now = time.monotonic()
         for live in list(self._closing.values()):
-            result = live.attempt.tend(now, self._patience)
+            steps = any(not step.entry["gone"] for step in live.steps.values())
+            result = live.attempt.tend(now, self._patience, steps=steps)
             if isinstance(result, dict):
                 self._gone(live, result)
                 continue
@@ -202,29 +248,45 @@ class Attempts:
                 live.entry["identities"] += live.attempt.members.identities()
                 self._journal.put(live.attempt.key, live.entry)
 
-    def _gone(self, live: _Live, end: End) -> None:
+    def _gone(self, live: Live, end: End) -> None:
         attempt = live.attempt
         del self._closing[attempt.key]
         if end["survivors"]:
             log("error", "processes_survived", key=attempt.key, survivors=end["survivors"])
             self._abandoned.append(attempt.members)
-        if attempt.pid:
-            del self._by_pid[attempt.pid]
+        for pid in attempt.pids:
+            del self._by_pid[pid]
         live.entry["end"], live.entry["gone"] = end, True
         self._journal.put(attempt.key, live.entry)
-        if live.launch:
-            live.launch.close()
-        if live.script:
-            self._scripts.remove(live.script)
-        report = partial(self._report, attempt.key, live.entry["route"], end)
+        for task, launch in live.tasks.values():
+            launch.close()
+            task.close()
+        for path in live.files:
+            self._scripts.remove(path)
+        if within := live.within:
+            within.attempt.peak_mem = max(within.attempt.peak_mem, end["peak_mem"])
+            if within.attempt.key in self._closing:
+                self._loop.call_by(0.0, self._tend)
         if live.streams:
-            live.streams.finish(report)
+            live.streams.finish(partial(self._retire, live))
         else:
-            report()
+            self._retire(live)
+
+    def _retire(self, live: Live) -> None:
+        """Report it, if it is over and so are its steps."""
+        key, end = live.attempt.key, live.entry["end"]
+        if live.steps or not (live.entry["gone"] and end):
+            return
+        del self._live[key]
+        for timer in live.timers:
+            self._loop.cancel(timer)
+        live.streams = None  # it refers back to `live`
+        self._report(key, live.entry["route"], end)
+        if live.within:
+            del live.within.steps[key]
+            self._retire(live.within)
 
     def _report(self, key: Key, route: Route | None, end: End) -> None:
-        if live := self._live.pop(key, None):
-            self._loop.cancel(live.time_is_up)
         if end["code"] == "refused":
             log("warning", "launch_refused", key=key, reason=end["reason"])
         self._ended[key] = (route, end)

@@ -11,6 +11,7 @@ from agents.launcher.containment import Enclosure
 from agents.launcher.processes import Identity
 
 PREFIX = "jobmesh-"
+_STEP = f"{PREFIX}step-"
 
 
 def own_cgroup() -> str | None:
@@ -52,7 +53,9 @@ class Cgroup:
 
     def pids(self) -> list[int]:
         found: list[int] = []
-        for folder, _, _ in os.walk(self.cgroup):
+        for folder, inner, _ in os.walk(self.cgroup):
+            if folder == self.cgroup:
+                inner[:] = [name for name in inner if not name.startswith(_STEP)]
             with suppress(OSError):
                 found += map(int, processes.read(f"{folder}/cgroup.procs").split())
         # A process in another pid namespace shows as 0, which to kill() means our own group.
@@ -109,7 +112,12 @@ class _NewCgroup(Cgroup):
     def __init__(self, path: str, *, born_inside: bool) -> None:
         super().__init__(path)
         self._born_inside = born_inside
+        self._steps = 0
         os.mkdir(path, 0o755)
+
+    def nest(self) -> Enclosure:
+        self._steps += 1
+        return _NewCgroup(f"{self.cgroup}/{_STEP}{self._steps}", born_inside=self._born_inside)
 
     def fork(self) -> int:
         return kernel.fork_into(self.cgroup) if self._born_inside else os.fork()

@@ -12,10 +12,11 @@ import resource
 from contextlib import suppress
 from typing import NoReturn
 
-from agents.launcher import failures
+from agents.launcher import failures, terminal
 from agents.launcher.containment import Enclosure
 from agents.launcher.failures import LaunchError
 from agents.launcher.program import SHELL, Program, interpreter_of
+from agents.launcher.task import PMI_FD
 from mesh.protocol.launcher import Start
 
 LOOKING_UP = b"doing looking up its user\n"
@@ -34,15 +35,22 @@ class Child:
     """Made before the fork, and run after it."""
 
     def __init__(
-        self, start: Start, script: bytes, gate: int, status: int, pipes: dict[int, int]
+        self,
+        start: Start,
+        program: Program,
+        gate: int,
+        status: int,
+        pipes: dict[int, int],
+        at_terminal: bool,
     ) -> None:
-        """`pipes` has the child's end for each standard descriptor that is streamed."""
+        """`pipes` has the child's end for each descriptor that leads to the launcher."""
         self._start = start
-        self._program = Program(start, script)
+        self._program = program
+        self._terminal = min(pipes) if at_terminal else None
         self._gate, self._status, self._pipes = gate, status, pipes
         self._other_user = start["uid"] != os.geteuid()
         self._cwd, self._umask = start["cwd"], start["umask"]
-        self._low, self._high = sorted((gate, status))
+        self._kept = sorted((gate, status, pipes.get(PMI_FD, gate)))
         output, errors = start["output"], start["error"]
         writing = _WRITING | (os.O_TRUNC if start["truncate"] else 0)
         apart = errors and errors != output
@@ -63,6 +71,8 @@ class Child:
                 if not os.read(self._gate, 1):
                     os._exit(1)
                 enclosure.enter()
+                if self._pipes:
+                    self._connect()
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
                 if self._other_user:
                     self._become_user()
@@ -90,15 +100,29 @@ class Child:
         os.setsid()
         os.dup2(1, 2)  # the launcher's 0 and 1 are /dev/null, and its 2 is the log
         for standard, fd in self._pipes.items():
-            os.dup2(fd, standard)
-        os.closerange(3, self._low)
-        os.closerange(self._low + 1, self._high)
-        os.closerange(self._high + 1, descriptors)
+            if standard != PMI_FD:
+                os.dup2(fd, standard)
+        low = 3
+        for kept in self._kept:
+            if low < kept:
+                os.closerange(low, kept)
+            low = kept + 1
+        os.closerange(low, descriptors)
+
+    def _connect(self) -> None:
+        if self._terminal is not None:
+            terminal.take_control(self._terminal)
+        if PMI_FD in self._pipes:
+            if self._status == PMI_FD:
+                self._status = os.dup(self._status)
+            os.dup2(self._pipes[PMI_FD], PMI_FD)
+            os.set_inheritable(PMI_FD, True)
 
     def _become_user(self) -> None:
         user, uid, gid = self._start["user"], self._start["uid"], self._start["gid"]
         argv, at = self._program.argv, self._program.script_at
         script = os.open(argv[at], os.O_RDONLY) if at else -1
+        files = {name: os.open(path, os.O_RDONLY) for name, path in self._program.files.items()}
         os.write(self._status, LOOKING_UP)
         try:
             known = pwd.getpwnam(user).pw_uid
@@ -117,6 +141,10 @@ class Child:
             # A folder above the spool is closed to the user, but a descriptor leads past it.
             os.set_inheritable(script, True)
             argv[at] = b"/proc/self/fd/%d" % script
+        for name, fd in files.items():
+            if not os.access(self._program.files[name], os.R_OK):
+                os.set_inheritable(fd, True)
+                self._program.environment[name] = b"/proc/%d/fd/%d" % (os.getpid(), fd)
 
     def _open_files(self) -> None:
         os.write(self._status, ENTERING)

@@ -26,13 +26,16 @@ class Members(Protocol):
 
 
 class Enclosure(Members, Protocol):
-    """A place for the processes of a new attempt."""
+    """A place for the processes of a new attempt or step."""
 
     def fork(self) -> int:
-        """As `os.fork`, once, for the attempt's first process."""
+        """As `os.fork`: once for an attempt's first process, and once for each task of a step."""
 
     def enter(self) -> None:
         """The child's part, before it runs anything of the job."""
+
+    def nest(self) -> "Enclosure":
+        """A place within this one for a step, whose processes `pids` and `terminate` leave out."""
 
 
 class Containment(Protocol):

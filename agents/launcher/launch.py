@@ -26,11 +26,11 @@ class Launch:
             child.OPENING["error"]: start["error"],
         }
         self._said = b""
-        self._on_exec: Callback | None = None
+        self._on_exec: list[Callback] = []
         loop.call_by(time.monotonic() + _BLOCKED_AFTER, self._look)
 
     def on_exec(self, callback: Callback) -> None:
-        self._on_exec = callback
+        self._on_exec.append(callback)
         if self._fd is not None:
             self._loop.watch(self._fd, HANG_UP, self._hung_up)
 
@@ -73,8 +73,9 @@ class Launch:
         if self._fd is None or self._read(self._fd):
             return
         self.close()
-        if self._on_exec and self._last_line()[0] == "doing":
-            self._on_exec()
+        if self._last_line()[0] == "doing":
+            for callback in self._on_exec:
+                callback()
 
     def _read(self, fd: int) -> bool:
         """Whether the child still holds the pipe."""

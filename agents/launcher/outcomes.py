@@ -27,11 +27,33 @@ def of_status(status: int) -> End:
     if exit_code > 0:
         return plain("exit_code", f"exited with code {exit_code}", exit_code)
     number = -exit_code
+    return plain("signal", f"killed by {named(number)}", 128 + number, number)
+
+
+def named(number: int) -> str:
     try:
-        name = f"{signal.Signals(number).name} ({signal.strsignal(number)})"
+        return f"{signal.Signals(number).name} ({signal.strsignal(number)})"
     except ValueError:
-        name = f"signal {number}"
-    return plain("signal", f"killed by {name}", 128 + number, number)
+        return f"signal {number}"
+
+
+def of_task(rank: int, end: End) -> End:
+    """For one of several."""
+    verb = "was " if end["code"] == "signal" else ""
+    return plain(end["code"], f"task {rank} {verb}{end['reason']}", end["exit_code"], end["signal"])
+
+
+def aborted(rank: int, exit_code: int) -> End:
+    return plain("exit_code", f"task {rank} ended the MPI program with code {exit_code}", exit_code)
+
+
+def worse(first: End | None, second: End) -> End:
+    """A failure to launch, or else the higher exit code; of equals, the earlier."""
+
+    def badness(end: End) -> tuple[bool, int]:
+        return end["code"] in ("launch_failed", "refused"), end["exit_code"] or 0
+
+    return max(first or second, second, key=badness)
 
 
 def stop_reason(code: str, time_limit: int) -> str:

@@ -6,21 +6,26 @@ After a fork, each page that either side touches is copied, and that is most of 
 import resource
 from functools import lru_cache
 
+from agents.launcher.task import PMI_FD
 from mesh.protocol.launcher import Start
 
 SHELL = b"/bin/sh"
 
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_PMI = (b"PMI_FD", b"PMI_RANK", b"PMI_SIZE")
 _LIMITS = {name[7:]: getattr(resource, name) for name in dir(resource) if name[:7] == "RLIMIT_"}
 # As it was before the launcher raised its own.
 _INHERITED_NOFILE = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 class Program:
-    __slots__ = ("argv", "environment", "limits", "paths", "script_at")
+    __slots__ = ("argv", "environment", "files", "limits", "paths", "script_at")
 
-    def __init__(self, start: Start, script: bytes) -> None:
-        """`script` is the path of the job's script, if it has one."""
+    def __init__(
+        self, start: Start, script: bytes, files: dict[bytes, bytes], pmi_rank: int | None
+    ) -> None:
+        """`script` is the path of the job's script, if it has one, and `files` those of its files."""
+        self.files = files
         self.argv = list(start["argv"])
         self.script_at = 0  # where in `argv`, if anywhere
         if script:
@@ -35,6 +40,21 @@ class Program:
                 self.environment[name] = value
             else:
                 self.environment.pop(name, None)
+        self.environment.update(files)
+        if self.environment.get(b"PMI_FD") == b"%d" % PMI_FD:  # it was submitted from a task
+            for name in _PMI:
+                self.environment.pop(name, None)
+        if part := start["part"]:
+            for name, _, value in (entry.partition(b"=") for entry in part["defaults"]):
+                self.environment.setdefault(name, value)
+            if pmi_rank is not None:
+                values = (b"%d" % number for number in (PMI_FD, pmi_rank, part["size"]))
+                self.environment.update(zip(_PMI, values, strict=True))
+        folder, first = start["commands"]
+        search = self.environment.get(b"PATH", _DEFAULT_PATH)
+        if folder and folder not in search.split(b":"):
+            folders = (folder, search) if first else (search, folder)
+            self.environment[b"PATH"] = b":".join(filter(None, folders))
         self.paths = _candidates(self.argv[0], self.environment.get(b"PATH", _DEFAULT_PATH))
         self.limits = _limits(tuple(map(tuple, start["rlimits"])))
 

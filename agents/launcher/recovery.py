@@ -2,7 +2,7 @@
 
 import signal
 import time
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agents.launcher import outcomes, processes
 from agents.launcher.cgroups import Cgroup
@@ -20,13 +20,14 @@ class Entry(TypedDict):
     end: End | None  # known once the first process has ended
     gone: bool  # no process is left
     cgroup: str
-    # Without a cgroup: the first process, others that were seen, and variables that all inherit.
+    # Without a cgroup: the first processes, others that were seen, and variables that all inherit.
     identities: list[Identity]
+    firsts: NotRequired[int]  # how many of those are first processes; 1 if absent
     marks: list[bytes]
 
 
-def entry_for(start: Start, pid: int, cgroup: str, boot: str) -> Entry:
-    first = None if cgroup else processes.look_up(pid)
+def entry_for(start: Start, pids: list[int], cgroup: str, boot: str) -> Entry:
+    firsts = [] if cgroup else [first for pid in pids if (first := processes.look_up(pid))]
     return Entry(
         route=start["route"],
         boot=boot,
@@ -34,8 +35,9 @@ def entry_for(start: Start, pid: int, cgroup: str, boot: str) -> Entry:
         end=None,
         gone=False,
         cgroup=cgroup,
-        identities=[first.identity] if first else [],
-        marks=_marks_of(start) if first else [],
+        identities=[first.identity for first in firsts],
+        firsts=len(firsts),
+        marks=_marks_of(start) if firsts else [],
     )
 
 
@@ -78,7 +80,7 @@ class Orphans:
 
     def __init__(self, entry: Entry, census: Census) -> None:
         self._census = census
-        self._first = next(iter(entry["identities"]), (-1, 0))
+        self._firsts = dict(entry["identities"][: entry.get("firsts", 1)])
         self._known = set(entry["identities"])
         self._marks = set(entry["marks"])
         self._held = False
@@ -95,8 +97,8 @@ class Orphans:
 
     def _of_its_session(self, process: Process) -> bool:
         """A session's number can be recycled like a pid, so the number alone proves nothing."""
-        pid, started = self._first
-        if process.session != pid or process.started < started or not self._marks:
+        started = self._firsts.get(process.session)
+        if started is None or process.started < started or not self._marks:
             return False
         try:
             return self._marks <= set(processes.read(f"/proc/{process.pid}/environ").split(b"\0"))
@@ -116,8 +118,8 @@ class Orphans:
         # The first process dies last, since orphans come to it and would otherwise be lost. Until
         # then it is stopped, and so starts no more.
         members = self._members()
-        others = [member.pid for member in members if member.identity != self._first]
-        first = [member.pid for member in members if member.identity == self._first]
+        others = [member.pid for member in members if member.identity not in self._firsts.items()]
+        first = [member.pid for member in members if member.identity in self._firsts.items()]
         processes.send(first, signal.SIGKILL if self._held and not others else signal.SIGSTOP)
         processes.send(others, signal.SIGKILL)
         self._held = True

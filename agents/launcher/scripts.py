@@ -1,4 +1,4 @@
-"""Jobs' scripts, each in a file of the spool that only its user can read."""
+"""Jobs' scripts and other files, each in a file of the spool that only its user can read."""
 
 import os
 from contextlib import suppress
@@ -16,14 +16,14 @@ class Scripts:
         for name in os.listdir(self._fd):  # an earlier launcher's
             self.remove(os.fsencode(name))
 
-    def write(self, job: int, script: bytes, uid: int, gid: int) -> bytes:
+    def write(self, job: int, text: bytes, uid: int, gid: int, mode: int) -> bytes:
         """Returns its path."""
         self._serial += 1
         name = b"job-%d.%d" % (job, self._serial)
-        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500, dir_fd=self._fd)
+        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=self._fd)
         try:
             with open(fd, "wb") as file:
-                file.write(script)
+                file.write(text)
                 if uid != os.geteuid():
                     os.fchown(fd, uid, gid)
         except OSError:

@@ -11,7 +11,7 @@ import resource
 import signal
 import time
 from contextlib import suppress
-from typing import cast
+from typing import TypeGuard, cast
 
 from agents.launcher import cgroups, kernel, processes
 from agents.launcher.attempts import Attempts
@@ -26,6 +26,7 @@ from mesh.protocol.launcher import LOCK, SOCKET, VERSION, Hello, Key, Start
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
 _UNHEEDED = {signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGUSR1, signal.SIGUSR2}
+_KEYS = ((str, int, int), (str, int, int, int))
 _CHORES_EVERY = 1.0
 _RECOVERY_WAIT = 1.0
 _FAREWELL = 1.0
@@ -116,10 +117,10 @@ class Service:
         starts: dict[Key, Start] = {}
         for message in messages:
             match message:
-                case ("start", (str(), int(), int()) as key, dict(start)) if _whole(key, start):
-                    starts.setdefault(cast(Key, key), cast(Start, start))
-                case ("forget", (str(node), int(job), int(attempt))):
-                    self._attempts.forget((node, job, attempt))
+                case ("start", key, dict(start)) if _is_key(key) and _whole(start):
+                    starts.setdefault(key, cast(Start, start))
+                case ("forget", key) if _is_key(key):
+                    self._attempts.forget(key)
                 case _:
                     self._attempts.start(starts)
                     starts = {}
@@ -128,10 +129,12 @@ class Service:
 
     def _obey(self, message: object) -> None:
         match message:
-            case ("stream", (str(n), int(j), int(a)), int(fd), str(kind), int(at), bytes(data)):
-                self._attempts.stream((n, j, a), fd, kind, at, data)
-            case ("stop", (str(node), int(job), int(attempt)), float(grace) | int(grace)):
-                self._attempts.stop((node, job, attempt), "cancelled", grace)
+            case ("stream", key, int(fd), str(kind), int(at), bytes(data)) if _is_key(key):
+                self._attempts.stream(key, fd, kind, at, data)
+            case ("stop", key, float(grace) | int(grace)) if _is_key(key):
+                self._attempts.stop(key, "cancelled", grace)
+            case ("signal", key, int(number), str(scope)) if _is_key(key):
+                self._attempts.signal(key, number, scope)
             case ("ping",):
                 self._link.offer(("pong",))
             case _:
@@ -171,9 +174,13 @@ class Service:
                 self._journal.put(tree, None)
 
 
-def _whole(key: object, start: dict[str, object]) -> bool:
+def _is_key(key: object) -> TypeGuard[Key]:
+    return isinstance(key, tuple) and tuple(map(type, key)) in _KEYS
+
+
+def _whole(start: dict[str, object]) -> bool:
     """Whether it has every field. Other faults in them show before the fork, as a refusal."""
-    return isinstance(key, tuple) and Start.__required_keys__ <= start.keys()
+    return Start.__required_keys__ <= start.keys()
 
 
 def _shed_inheritance() -> None:

@@ -6,13 +6,16 @@ two forks are copied each time, so it touches few.
 
 import os
 import resource
+import socket
+from collections.abc import Callable
 
-from agents.launcher import failures
+from agents.launcher import failures, terminal
 from agents.launcher.child import Child
-from agents.launcher.containment import Containment, Enclosure
+from agents.launcher.containment import Enclosure
 from agents.launcher.failures import LaunchError
+from agents.launcher.program import Program
 from agents.launcher.scripts import Scripts
-from agents.launcher.streams import streamed
+from agents.launcher.task import PMI_FD, Task, serves_pmi, shares_a_truncated_file, streamed
 from mesh.protocol.launcher import Key, Start
 
 # Kept free for reading /proc and cgroups and for the next agent, so that jobs can still be ended.
@@ -25,16 +28,19 @@ class Spawn:
     # Without close_range a child closes descriptors one by one, and the limit may be a million.
     _highest = 0
 
-    def __init__(self, key: Key, start: Start, containment: Containment, scripts: Scripts) -> None:
+    def __init__(
+        self, key: Key, start: Start, enclose: Callable[[], Enclosure], scripts: Scripts
+    ) -> None:
         self.key, self.start = key, start
-        self.pid = 0
         self.failure: LaunchError | None = None
-        self.script = b""
-        self.pipes: dict[int, int] = {}  # our ends, by standard descriptor
+        self.tasks: list[Task] = []  # none if it only holds its place
+        self.files: list[bytes] = []  # in the spool
+        self.in_turn = False  # the first task must reach its exec before the others may go on
         self._scripts = scripts
-        self._opened: list[int] = []
-        uid, gid = start["uid"], start["gid"]
-        if os.geteuid() not in (0, uid):
+        self._children: list[Child] = []
+        self._ours: list[int] = []
+        self._theirs: list[int] = []
+        if os.geteuid() not in (0, start["uid"]):
             raise failures.refused(
                 f"this node runs jobs only for uid {os.geteuid()}, not for {start['user']!r}."
                 " Start its agent as root to serve every user."
@@ -42,24 +48,18 @@ class Spawn:
         doing = "prepare the launch"
         try:
             self.time_limit, self.kill_wait = int(start["time_limit"]), float(start["kill_wait"])
-            gate, self._opener = self._pipe()
-            self.status, teller = self._pipe()  # on which the child tells how it fares
-            theirs = {}
-            for standard in streamed(start):
-                reading, writing = self._pipe()
-                ends = (writing, reading) if standard == 0 else (reading, writing)
-                self.pipes[standard], theirs[standard] = ends
-                if uid != os.geteuid():
-                    os.fchown(reading, uid, gid)  # or the job couldn't open /dev/stdout
-            for fd in (self.status, *self.pipes.values()):
-                os.set_blocking(fd, False)
-            if start["script"] is not None:
+            part, script = start["part"], start["script"]
+            if part or start["argv"] or script is not None:
                 doing = "write the script to the spool"
-                self.script = scripts.write(key[1], start["script"], uid, gid)
-            doing = "prepare the launch"
-            self._child = Child(start, self.script, gate, teller, theirs)
+                path = b"" if script is None else self._spool(script, 0o500)
+                doing = "write the job's files to the spool"
+                files = {name: self._spool(text, 0o400) for name, text in start["files"].items()}
+                doing = "prepare the launch"
+                self.in_turn = bool(part and part["tasks"] > 1 and shares_a_truncated_file(start))
+                for index in range(part["tasks"] if part else 1):
+                    self._prepare(Task(start, index), path, files)
             doing = "make the job's cgroup"
-            self.enclosure: Enclosure = containment.enclose()
+            self.enclosure = enclose()
         except Exception as error:
             self.discard()
             if isinstance(error, LaunchError):
@@ -67,32 +67,84 @@ class Spawn:
             cause = error.strerror if isinstance(error, OSError) else repr(error)
             raise failures.refused(f"can't {doing}: {cause}") from None
 
-    def _pipe(self) -> tuple[int, int]:
-        ends = os.pipe()
-        self._opened += ends
-        Spawn._highest = max(Spawn._highest, *ends)
-        if max(ends) >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS:
+    def _spool(self, text: bytes, mode: int) -> bytes:
+        owner = self.start["uid"], self.start["gid"]
+        self.files.append(self._scripts.write(self.key[1], text, *owner, mode))
+        return self.files[-1]
+
+    def _prepare(self, task: Task, script: bytes, files: dict[bytes, bytes]) -> None:
+        start = task.start
+        gate, task.gate = os.pipe()
+        self._keep(task.gate, gate)
+        task.status, teller = os.pipe()
+        self._keep(task.status, teller)
+        theirs = self._connect(task) if start["part"] else {}
+        for fd in (task.status, *task.pipes.values()):
+            os.set_blocking(fd, False)
+        program = Program(start, script, files, task.rank if PMI_FD in theirs else None)
+        if self.in_turn and self.tasks:
+            start["truncate"] = False
+        self._children.append(
+            Child(start, program, gate, teller, theirs, task.terminal is not None)
+        )
+        self.tasks.append(task)
+
+    def _connect(self, task: Task) -> dict[int, int]:
+        """Fills in the task's pipes, and gives the child's ends."""
+        start, part = task.start, task.start["part"]
+        io = dict(part["io"]) if part else {}
+        standards, theirs = streamed(start, task.rank), {}
+        if "rows" in io and standards and task.rank == max(0, io.get("input", 0)):
+            task.terminal, slave = os.openpty()
+            self._keep(task.terminal, slave)
+            terminal.prepare(slave, io["rows"], io.get("columns", 0))
+            theirs = dict.fromkeys(standards, slave)
+            for standard in {min(standard, 1) for standard in standards}:
+                task.pipes[standard] = os.dup(task.terminal)
+                self._keep(task.pipes[standard])
+        else:
+            for standard in standards:
+                reading, writing = os.pipe()
+                ends = (writing, reading) if standard == 0 else (reading, writing)
+                self._keep(*ends)
+                task.pipes[standard], theirs[standard] = ends
+        if start["uid"] != os.geteuid():
+            for fd in theirs.values():
+                os.fchown(fd, start["uid"], start["gid"])  # or the job couldn't open /dev/stdout
+        if serves_pmi(start):
+            task.pipes[PMI_FD], theirs[PMI_FD] = (end.detach() for end in socket.socketpair())
+            self._keep(task.pipes[PMI_FD], theirs[PMI_FD])
+        return theirs
+
+    def _keep(self, ours: int, *theirs: int) -> None:
+        self._ours.append(ours)
+        self._theirs += theirs
+        highest = max((ours, *theirs))
+        Spawn._highest = max(Spawn._highest, highest)
+        if highest >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS:
             raise failures.refused("the launcher is out of descriptors. Raise its `ulimit -Hn`.")
-        return ends
 
     def fork(self) -> None:
-        try:
-            self.pid = self.enclosure.fork()
-        except OSError as error:
-            self.failure = failures.refused(f"can't start a process: {error.strerror}")
-            return
-        if not self.pid:
-            self._child.run(self.enclosure, Spawn._highest + _RESERVED_DESCRIPTORS)
+        for task, child in zip(self.tasks, self._children, strict=True):
+            try:
+                pid = self.enclosure.fork()
+            except OSError as error:
+                self.failure = failures.refused(f"can't start a process: {error.strerror}")
+                return
+            if not pid:
+                child.run(self.enclosure, Spawn._highest + _RESERVED_DESCRIPTORS)
+            task.pid = pid
 
     def open_gate(self) -> None:
-        """`status`, `pipes` and `script` are now the caller's to close and remove."""
-        os.write(self._opener, b"1")
-        for fd in set(self._opened) - {self.status, *self.pipes.values()}:
+        """The tasks' descriptors and `files` are now the caller's to close and remove."""
+        for task in self.tasks[:1] if self.in_turn else self.tasks:
+            task.open_gate()
+        for fd in self._theirs:
             os.close(fd)
 
     def discard(self) -> None:
         """A child that was forked finds the gate shut for good, and exits."""
-        for fd in self._opened:
+        for fd in (*self._ours, *self._theirs):
             os.close(fd)
-        if self.script:
-            self._scripts.remove(self.script)
+        for path in self.files:
+            self._scripts.remove(path)

@@ -41,6 +41,9 @@ class Family:
     def enter(self) -> None:
         kernel.become_subreaper()
 
+    def nest(self) -> Enclosure:
+        return Clan(self._keeper, self)
+
     def pids(self) -> list[int]:
         return [member.pid for member in self.members]
 
@@ -73,6 +76,48 @@ class Family:
             return False
         self._keeper.forget(self)
         return True
+
+
+class Clan:
+    """A step: a family for each task."""
+
+    cgroup = ""
+
+    def __init__(self, keeper: "Subreaper", within: "Family | Clan") -> None:
+        self.cpu_time = 0.0
+        self._keeper, self._within = keeper, within
+        self._families: list[Family] = []
+
+    def fork(self) -> int:
+        self._families.append(Family(self._keeper))
+        return self._families[-1].fork()
+
+    def enter(self) -> None:
+        kernel.become_subreaper()
+
+    def nest(self) -> Enclosure:
+        return Clan(self._keeper, self)
+
+    def pids(self) -> list[int]:
+        return [pid for family in self._families for pid in family.pids()]
+
+    def identities(self) -> list[Identity]:
+        return [identity for family in self._families for identity in family.identities()]
+
+    def terminate(self) -> None:
+        for family in self._families:
+            family.terminate()
+
+    def kill(self) -> None:
+        for family in self._families:
+            family.kill()
+
+    def release(self) -> bool:
+        for family in [family for family in self._families if family.release()]:
+            self._families.remove(family)
+            self.cpu_time += family.cpu_time
+            self._within.cpu_time += family.cpu_time
+        return not self._families
 
 
 class Subreaper:

@@ -25,9 +25,7 @@ From the launcher:
     ("stream", key, fd, kind, offset, data)
     ("pong",)
 
-Streams follow `mesh.protocol.window`. An attached attempt announces itself with empty data on
-descriptor 1, and always ends both 1 and 2, even those that go to a file. An "end" from the launcher
-on descriptor 0 means that the job has closed its input, and more would be dropped.
+Only steps have streams: see `mesh.protocol.steps`. A step's end comes before its attempt's.
 """
 
 from typing import TypedDict
@@ -38,7 +36,7 @@ SOCKET = f"launcher-{VERSION}.sock"
 
 # Node, job and attempt; and for a step within that attempt, its number.
 Key = tuple[str, int, int] | tuple[str, int, int, int]
-Route = tuple[str, bytes, int]  # an attached job's host, channel and owner's uid
+Route = tuple[str, bytes, int]  # a step's command: its host, channel and owner's uid
 
 
 class Part(TypedDict):

@@ -139,10 +139,32 @@ class Launcher:
             "cpus": 1,
             "mem": 0,
             "route": None,
+            "part": None,
+            "warning": None,
+            "files": {},
+            "commands": (b"", False),
         }
         paths = {name: bytes(value) for name, value in fields.items() if isinstance(value, Path)}
         self.send("start", key, start | fields | paths)
         return key
+
+    def step(self, command, within=None, number=0, io=(), part=(), **fields):
+        """Starts a shell command as a step, in a holder of its own unless `within` names one."""
+        tasks = fields.pop("tasks", 1)
+        part = {
+            "step": number,
+            "first_rank": 0,
+            "tasks": tasks,
+            "size": tasks,
+            "node_index": 0,
+            "nodes": 1,
+            "kill_on_bad_exit": False,
+            "io": tuple(dict(io).items()),
+            "rank_variables": (b"RANK",),
+            "local_rank_variables": (b"LOCAL",),
+            "defaults": (),
+        } | dict(part)
+        return self.shell(command, key=(*(within or self.start()), number), part=part, **fields)
 
     def shell(self, command, **fields):
         return self.start("sh", "-c", command, **fields)
