@@ -24,7 +24,7 @@ class Program:
     def __init__(
         self, start: Start, script: bytes, files: dict[bytes, bytes], pmi_rank: int | None
     ) -> None:
-        """`script` is the path of the job's script, if it has one, and `files` those of its files."""
+        """`script` is the path of the job's script, if any, and `files` those of its files."""
         self.files = files
         self.argv = list(start["argv"])
         self.script_at = 0  # where in `argv`, if anywhere

@@ -1,4 +1,4 @@
-"""The options that `mesh submit` and `mesh run` share, and the Submit that they describe."""
+"""The options that `mesh submit`, `run` and `alloc` share, and the Submit that they describe."""
 
 from __future__ import annotations
 
@@ -59,18 +59,26 @@ _OPTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
 }
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
     """Adds the options, and `command` for the words after them."""
     parser.usage = "%(prog)s [OPTIONS] SCRIPT [ARGS...]\n       %(prog)s [OPTIONS] -- COMMAND..."
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     for title, options in _OPTIONS.items():
         section = parser.add_argument_group(title)
         for name, (value, text) in options.items():
+            if name in without:
+                continue
             if value is None:
                 section.add_argument(f"--{name}", action="store_true", help=text)
             else:
                 action = "append" if name in ("env", "group") else "store"
                 section.add_argument(f"--{name}", action=action, metavar=value, help=text)
+
+
+def given(args: argparse.Namespace) -> list[str]:
+    """The names of those that are on the command line."""
+    names = (name for options in _OPTIONS.values() for name in options)
+    return [name for name in names if getattr(args, name.replace("-", "_")) not in (None, False)]
 
 
 def build(args: argparse.Namespace, *, attached: bool = False) -> Submit:
