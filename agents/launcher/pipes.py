@@ -16,7 +16,7 @@ from mesh.protocol.lines import Merge
 from mesh.protocol.steps import credit_for
 from mesh.protocol.window import CHUNK, CREDIT, Frame, Receiver, Sender
 
-_HELD = 64 << 10  # of each of several tasks
+_HELD = 64 << 10  # of each task
 
 
 class Wire:
@@ -73,7 +73,7 @@ class Output:
         self._width = len(str(part["size"] - 1)) if io.get("label") else 0
         self._raw_terminal = "rows" in io
         whole = part["size"] > 1 and not io.get("unbuffered")
-        self._merge = Merge(CHUNK if part["size"] == 1 else _HELD, whole=whole)
+        self._merge = Merge(_HELD, whole=whole)
         self._pipes = {t.rank: _Pipe(loop, t.pipes[number], t) for t in tasks if number in t.pipes}
         self._paused: set[int] = set()
         self._last_words = False

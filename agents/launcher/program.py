@@ -29,7 +29,7 @@ class Program:
         self.argv = list(start["argv"])
         self.script_at = 0  # where in `argv`, if anywhere
         if script:
-            interpreter = interpreter_of(start["script"] or b"") or [SHELL]
+            interpreter = start["runner"] or interpreter_of(start["script"] or b"") or [SHELL]
             self.script_at = len(interpreter)
             self.argv = [*interpreter, script, *self.argv]
         self.argv = self.argv or [b""]

@@ -13,7 +13,7 @@ from mesh.client.connection import pause
 from mesh.client.line import Line, handling
 from mesh.client.listener import title
 from mesh.client.streams import Streams
-from mesh.errors import MeshError, UnansweredError, UnavailableError
+from mesh.errors import MeshError, UnansweredError
 from mesh.model import hostlist
 from mesh.model.states import ENDED, WAITING
 from mesh.model.text import quoted
@@ -59,7 +59,7 @@ def hold(
                 return 128 + holding.signal if holding.signal else 1
             added = _variables_of(job) | dict(variables(job) if variables else {})
             environment = dict(os.environb)
-            environment.update(entry.split(b"=", 1) for entry in request.get("variables", []))
+            environment.update(entry.partition(b"=")[::2] for entry in request.get("variables", []))
             environment.update((os.fsencode(k), os.fsencode(v)) for k, v in added.items())
             return holding.run(job, command, request["cwd"], environment)
         finally:
@@ -70,10 +70,13 @@ def hold(
 def _variables_of(job: JobDetail) -> dict[str, str]:
     return {
         "MESH_JOB_ID": job["id"],
+        "MESH_JOB_NUMBER": str(job["number"]),
         "MESH_JOB_NAME": job["name"],
         "MESH_ATTEMPT": str(job["attempt"]),
         "MESH_QUEUE": job["queue"],
         "MESH_NODES": hostlist.compress(job["nodes"]),
+        "MESH_NODE_COUNT": str(len(job["nodes"])),
+        "MESH_TASKS": str(job["task_count"]),
     }
 
 

@@ -1,4 +1,4 @@
-"""What a command is told as its job or step goes along, and the words that `mesh run` has for it."""
+"""What a command is told as its job or step goes along, and `mesh run`'s words for it."""
 
 from __future__ import annotations
 

@@ -75,8 +75,9 @@ class Streams:
 
     @property
     def all_running(self) -> bool:
-        """Whether an order given now reaches every task."""
-        return bool(self._worlds) and all(world.complete for world in self._worlds.values())
+        """Whether an order given now reaches every task. An array may always start more."""
+        worlds = self._worlds.values()
+        return not self._array and bool(worlds) and all(world.complete for world in worlds)
 
     def open(self) -> None:
         """Nothing is written before this, so until then 1 and 2 may be pointed elsewhere."""
@@ -143,7 +144,8 @@ class Streams:
             self.due = min(self.due, part.due)
             if part.due == NEVER:
                 del self._stirred[part]
-            if part.over and self._parts.pop(part.place, None):
+            if part.over:
+                self._parts.pop(part.place, None)
                 self._over.add(part.place)
         return frames
 

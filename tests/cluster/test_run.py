@@ -21,7 +21,7 @@ from tests.support.cluster import MESH
 from tests.support.waiting import alive, until
 
 DEADLINE = 60
-TIDY = "trap 'echo last; exit 0' TERM; echo $MESH_JOB_ID; while :; do sleep 0.05; done 2>&-"
+TIDY = "trap 'echo last; exit 0' TERM INT HUP; echo $MESH_JOB_ID; while :; do sleep 0.05; done 2>&-"
 
 
 def heed_signals():
@@ -155,7 +155,7 @@ def test_a_signal_cancels_the_job_and_shows_its_last_output(cluster, number):
 def test_the_commands_death_cancels_the_job(cluster):
     with running(cluster, "--", "sh", "-c", "echo $MESH_JOB_ID $$; exec sleep 600") as command:
         job, pid = command.stdout.readline().decode().split()
-    assert "mesh run" in cluster.reach(job, "cancelled").reason
+    assert "its command ended" in cluster.reach(job, "cancelled").reason
     assert not alive(int(pid))
 
 
@@ -275,14 +275,14 @@ def test_a_frozen_controller_stops_neither_the_streams_nor_the_job(faulty):
 
 
 def test_a_second_ctrl_c_leaves_at_once(faulty):
-    deaf = "trap 'echo $$' TERM; echo $MESH_JOB_ID; while :; do sleep 0.05; done"
+    deaf = "trap '' TERM; trap 'echo $$' INT; echo $MESH_JOB_ID; while :; do sleep 0.05; done"
     with running(faulty, "--", "sh", "-c", deaf) as command:
         job = command.stdout.readline().decode().strip()
         command.send_signal(signal.SIGINT)
         pid = int(command.stdout.readline())
         command.send_signal(signal.SIGINT)
         assert command.wait(DEADLINE) == 130
-    assert faulty.job(job).state == "stopping"
+    faulty.reach(job, "stopping")
     os.kill(pid, signal.SIGKILL)
     faulty.reach(job, "cancelled")
 

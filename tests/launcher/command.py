@@ -3,9 +3,8 @@
 import random
 import time
 
+from mesh.protocol.steps import NEWS, ORDERS, Control
 from mesh.protocol.window import Receiver, Sender
-
-ROUTE = ("login", b"0123456789abcdef", 0)
 
 
 class Command:
@@ -13,8 +12,9 @@ class Command:
         self.launcher, self.key, self.unsent, self.loss = launcher, key, data, loss
         self.input = Sender()
         self.input_refused = False
-        self.receivers = {1: Receiver(), 2: Receiver()}
-        self.got = {1: b"", 2: b""}
+        self.receivers = {1: Receiver(), 2: Receiver(), NEWS: Receiver()}
+        self.control = Control()
+        self.got = dict.fromkeys(self.receivers, b"")
         self.end = None
         self.random = random.Random(0)
 
@@ -30,6 +30,8 @@ class Command:
             self.input.close()
         while frame := self.input.take(time.monotonic()):
             self.send(0, frame)
+        while frame := self.control.take(time.monotonic()):
+            self.send(ORDERS, frame)
         self.launcher.sync()
         heard, self.launcher.heard = self.launcher.heard, []
         for kind, key, *rest in heard:
@@ -41,6 +43,9 @@ class Command:
             time.sleep(0.002)
 
     def hear(self, fd, kind, offset, data):
+        if fd == ORDERS:
+            self.control.sender.hear(kind, offset, time.monotonic())
+            return
         if fd == 0:
             self.input.hear(kind, offset, time.monotonic())
             self.input_refused |= kind == "end"
@@ -50,6 +55,11 @@ class Command:
         if receiver.pending:
             self.got[fd] += receiver.pending
             self.send(fd, receiver.wrote(len(receiver.pending)))
+
+    def until_said(self, text, count=1):
+        while self.got[1].count(text) < count:
+            assert self.end is None, (self.end, self.got)
+            self.step()
 
     def see_through(self):
         """Returns the end, the output and the errors."""

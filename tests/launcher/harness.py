@@ -16,6 +16,7 @@ from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 DEADLINE = 30
+ROUTE = ("login", b"0123456789abcdef", 0)
 
 _jobs = itertools.count(1)
 
@@ -139,6 +140,7 @@ class Launcher:
             "cpus": 1,
             "mem": 0,
             "route": None,
+            "runner": (),
             "part": None,
             "warning": None,
             "files": {},
@@ -164,6 +166,7 @@ class Launcher:
             "local_rank_variables": (b"LOCAL",),
             "defaults": (),
         } | dict(part)
+        fields.setdefault("route", ROUTE)
         return self.shell(command, key=(*(within or self.start()), number), part=part, **fields)
 
     def shell(self, command, **fields):

@@ -1,4 +1,4 @@
-"""The launcher's end of an attached job's streams."""
+"""The launcher's end of a step's streams."""
 
 import os
 import random
@@ -7,24 +7,26 @@ import resource
 import psutil
 import pytest
 
+from mesh.protocol.steps import NEWS
 from mesh.protocol.window import CREDIT
-from tests.launcher.command import ROUTE, Command
+from tests.launcher.command import Command
+from tests.launcher.harness import ROUTE
 from tests.support.needs import need
 from tests.support.waiting import alive, until
 
 
-def test_an_attempt_announces_itself_until_it_is_answered(launcher):
-    key = launcher.start("sleep", "600", route=ROUTE)
-    for _ in range(2):
-        assert launcher.expect("stream") == ("stream", key, 1, "data", 0, b"")
+def test_a_step_announces_itself_until_it_is_answered(launcher):
+    key = launcher.step("exec sleep 600")
+    assert launcher.expect("stream") == ("stream", key, NEWS, "data", 0, b"hello 0 1 1 0 1\n")
+    assert launcher.expect("stream") == ("stream", key, NEWS, "data", 16, b"")
     launcher.connect()
-    assert launcher.hello["attempts"] == [(key, ROUTE, None)]
+    assert launcher.hello["attempts"] == [(key[:3], None, None), (key, ROUTE, None)]
 
 
 @pytest.mark.parametrize("loss", [0, 0.1])
 def test_input_and_output_pass_unchanged_whatever_is_lost(launcher, loss):
     data = random.Random(1).randbytes(3 * CREDIT)
-    key = launcher.shell("cat; echo done >&2", route=ROUTE)
+    key = launcher.step("cat; echo done >&2")
     end, output, errors = Command(launcher, key, data, loss=loss).see_through()
     assert (end["code"], errors) == ("success", b"done\n")
     assert output == data
@@ -33,16 +35,16 @@ def test_input_and_output_pass_unchanged_whatever_is_lost(launcher, loss):
 def test_a_path_takes_the_place_of_its_stream(launcher):
     both = "echo out; echo err >&2"
     path = launcher.work / "file"
-    key = launcher.shell(both, route=ROUTE, output=path)
+    key = launcher.step(both, output=path)
     assert Command(launcher, key).see_through()[1:] == (b"", b"")
-    key = launcher.shell(both, route=ROUTE, error=path)
+    key = launcher.step(both, error=path)
     assert Command(launcher, key).see_through()[1:] == (b"out\n", b"")
-    key = launcher.start("cat", route=ROUTE, input=path)
+    key = launcher.step("cat", input=path)
     assert Command(launcher, key).see_through()[1:] == (b"out\nerr\nerr\n", b"")
 
 
 def test_a_task_that_closes_its_input_runs_on(launcher):
-    key = launcher.shell("exec <&-; until [ -e go ]; do sleep 0.01; done; echo on", route=ROUTE)
+    key = launcher.step("exec <&-; until [ -e go ]; do sleep 0.01; done; echo on")
     command = Command(launcher, key, bytes(3 * CREDIT))
     while not command.input.done:
         command.step()
@@ -52,7 +54,7 @@ def test_a_task_that_closes_its_input_runs_on(launcher):
 
 
 def test_the_end_waits_for_the_output_and_a_late_stop_does_not_change_it(launcher):
-    delivered, abandoned = (launcher.shell("echo hi; exit 3", route=ROUTE) for _ in range(2))
+    delivered, abandoned = (launcher.step("echo hi; exit 3") for _ in range(2))
     for key in (delivered, abandoned):
         for _ in range(2):  # the end, and a probe
             launcher.expect("stream", key, 1, "end")
@@ -65,7 +67,7 @@ def test_the_end_waits_for_the_output_and_a_late_stop_does_not_change_it(launche
 def test_a_frozen_agent_costs_bounded_memory_and_loses_nothing(launcher):
     size = 8 * CREDIT
     writer = f"echo $$ >&2; exec head -c {size} /dev/zero"
-    key = launcher.shell(writer, route=ROUTE, error=launcher.work / "pid")
+    key = launcher.step(writer, error=launcher.work / "pid")
     process = psutil.Process(launcher.process.pid)
     before = process.memory_info().rss
     launcher.socket.sendall(b"\0\0\0\x08)\x01z\x04ping" * 100_000)
@@ -84,8 +86,8 @@ def test_it_works_with_descriptors_above_1023(unstarted):
     need(hard >= 2048, "needs a hard limit of 2,048 descriptors")
     unstarted.boot(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard)))
     for _ in range(350):
-        unstarted.start("cat", route=ROUTE)
-    key = unstarted.shell("ulimit -n; cat", route=ROUTE)
+        unstarted.step("cat")
+    key = unstarted.step("ulimit -n; cat")
     unstarted.expect("started", key)
     assert max(map(int, os.listdir(f"/proc/{unstarted.process.pid}/fd"))) > 1023
     assert Command(unstarted, key, b"hi").see_through()[1] == b"1024\nhi"

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.launcher.command import ROUTE, Command
+from tests.launcher.command import Command
 from tests.launcher.harness import ROOT
 from tests.support.needs import need
 from tests.support.waiting import alive
@@ -53,7 +53,7 @@ def test_a_script_is_its_users_alone_and_runs_even_from_a_closed_spool(launcher,
 
 
 def test_a_user_can_reopen_streamed_output(launcher, nobody):
-    key = launcher.shell("echo hi > /dev/stdout", route=ROUTE, **nobody)
+    key = launcher.step("echo hi > /dev/stdout", **nobody)
     assert Command(launcher, key).see_through()[1] == b"hi\n"
 
 
@@ -66,7 +66,7 @@ def test_a_name_and_uid_that_disagree_here_are_refused(launcher, nobody):
 
 
 def test_a_refused_launch_uses_up_no_input(launcher, nobody):
-    key = launcher.start("cat", route=ROUTE, user="nobody", uid=54321)
+    key = launcher.step("cat", user="nobody", uid=54321)
     command = Command(launcher, key, b"precious")
     assert command.see_through()[0]["code"] == "refused"
     assert command.input.acked == 0
