@@ -10,7 +10,7 @@ def of_job(facts: JobFacts) -> Variables:
     slots = job.attempts[-1].slots
     labels = dict(spec.labels)
     # A line for each CPU, unless the job has more of them than the processes that it asked for.
-    by_tasks = spec.kind.request.exclusive or "mpiprocs" in labels.get("Resource_List.select", "")
+    by_tasks = spec.kind.request.exclusive or labels.get("Resource_List.select")
     widths = [slot.tasks if by_tasks else slot.cpus for slot in slots]
     values: dict[str, object] = {
         "PBS_JOBID": job_id(job.id) if job.array is None else job_id(job.array, job.index),
@@ -33,7 +33,7 @@ def of_job(facts: JobFacts) -> Variables:
     # qsub states where it ran; for a job that came another way, these are the nearest facts.
     given = {from_bytes(variable.partition(b"=")[0]) for variable in spec.variables}
     origin = {
-        "PBS_O_WORKDIR": from_bytes(spec.cwd),
+        "PBS_O_WORKDIR": spec.cwd,
         "PBS_O_HOST": spec.host,
         "PBS_O_LOGNAME": spec.kind.user,
         "PBS_O_QUEUE": spec.kind.queue,

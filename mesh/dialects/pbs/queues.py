@@ -1,0 +1,191 @@
+"""Queues as Torque's attributes, both ways.
+
+Torque says some things that a queue's fields can't: a list that is switched off, or a default that
+comes from the server. Such a queue keeps its attributes in its labels. Its fields outrank those,
+since `mesh queue set` may have changed them.
+"""
+
+from __future__ import annotations
+
+import re
+
+from mesh.client import values as plain
+from mesh.dialects.pbs import values
+from mesh.errors import InvalidError
+from mesh.model import hostlist
+from mesh.model.text import quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+    Attributes = dict[str, str]
+    Kind = tuple[Callable[[str], Any], Callable[[Any], str]]  # reads it, and writes it
+
+
+def _type(text: str) -> str:
+    for known in ("Execution", "Route"):
+        if text and known.lower().startswith(text.lower()):
+            return known
+    raise InvalidError(f"{quoted(text)} is not a type of queue. Write Execution or Route.")
+
+
+def _names(text: str) -> list[str]:
+    return [values.name(word) for word in plain.names(text)]
+
+
+def _node_count(text: str) -> int:
+    counts = (part.partition(":")[0] for part in text.split("+"))
+    return plain.integer(sum(plain.integer(n) if n.isdigit() else 1 for n in counts))
+
+
+def _ppn(text: str) -> int:
+    return plain.count(match[1]) if (match := re.search(r":ppn=([^:+]*)", text)) else 1
+
+
+def _properties(text: str) -> list[str]:
+    words = re.split("[:,]", text)
+    return [values.name(word) for word in words if word and "=" not in word and not word.isdigit()]
+
+
+COUNT: Kind = (lambda text: plain.integer(text, 0, 10**9), str)
+NUMBER: Kind = (plain.adjustment, str)
+FLAG: Kind = (values.boolean, str)
+TIME: Kind = (values.duration, values.clock)
+SIZE: Kind = (values.size, values.exact_size)
+LIST: Kind = (_names, ",".join)
+HOSTS: Kind = (plain.hosts, hostlist.compress)
+
+# In the order that they are printed. A field is shown by the first attribute that names it.
+ATTRIBUTES: dict[str, tuple[str, Kind]] = {
+    "queue_type": ("", (_type, str)),
+    "Priority": ("priority", NUMBER),
+    "max_queuable": ("max_queued", COUNT),
+    "max_user_queuable": ("max_queued_per_user", COUNT),
+    "max_running": ("max_running", COUNT),
+    "acl_user_enable": ("", FLAG),
+    "acl_users": ("users", LIST),
+    "resources_max.mem": ("max_mem", SIZE),
+    "resources_max.ncpus": ("max_cpus", COUNT),
+    "resources_max.procs": ("max_cpus", COUNT),
+    "resources_max.procct": ("max_cpus", COUNT),
+    "resources_max.nodect": ("max_nodes", COUNT),
+    "resources_max.nodes": ("max_nodes", (_node_count, str)),
+    "resources_max.gpus": ("max_gpus", COUNT),
+    "resources_max.walltime": ("max_time", TIME),
+    "resources_min.mem": ("min_mem", SIZE),
+    "resources_min.ncpus": ("min_cpus", COUNT),
+    "resources_min.procs": ("min_cpus", COUNT),
+    "resources_min.procct": ("min_cpus", COUNT),
+    "resources_min.nodect": ("min_nodes", COUNT),
+    "resources_min.nodes": ("min_nodes", (_node_count, str)),
+    "resources_min.walltime": ("min_time", TIME),
+    "resources_default.mem": ("default_mem", SIZE),
+    "resources_default.nodes": ("default_cpus", (_ppn, lambda n: f"1:ppn={n}" if n > 1 else "1")),
+    "resources_default.ncpus": ("default_cpus", COUNT),
+    "resources_default.nodect": ("", COUNT),
+    "resources_default.neednodes": ("features", (_properties, ":".join)),
+    "resources_default.pmem": ("default_mem_per_cpu", SIZE),
+    "resources_default.walltime": ("default_time", TIME),
+    "acl_group_enable": ("", FLAG),
+    "acl_groups": ("groups", LIST),
+    "max_user_run": ("max_running_per_user", COUNT),
+    "route_destinations": ("routes", LIST),
+    # Torque has no names for these. With them, a dump holds all of a queue.
+    "mesh.nodes": ("nodes", HOSTS),
+    "mesh.accounts": ("accounts", LIST),
+    "mesh.max_running_per_account": ("max_running_per_account", COUNT),
+    "mesh.max_queued_per_account": ("max_queued_per_account", COUNT),
+    "enabled": ("enabled", FLAG),
+    "started": ("started", FLAG),
+}
+SWITCHES = {"acl_users": "acl_user_enable", "acl_groups": "acl_group_enable"}
+# The server's value serves each queue that has none of its own.
+INHERITED = [name for name in ATTRIBUTES if name.startswith(("resources_max", "resources_default"))]
+_SHOWN_BY = {field: name for name, (field, _) in reversed(ATTRIBUTES.items()) if field}
+_SERVER = "server."
+
+
+def spelled(name: str, text: str) -> str:
+    """The value, checked, as it is printed."""
+    read, write = ATTRIBUTES[name][1]
+    value = read(text)
+    if name.startswith("resources_") and name.endswith("nodes"):
+        if not re.fullmatch(r"[\w.:=+,-]+", text):
+            raise InvalidError(f"{quoted(text)} is not a list of nodes. Write it like 1:ppn=4.")
+        return text
+    return values.spelled_size(text) if read is values.size else write(value)
+
+
+def routes(own: Attributes) -> bool:
+    return own.get("queue_type", "Route" if own.get("route_destinations") else "") == "Route"
+
+
+def blank() -> dict[str, Any]:
+    """Every field with nothing in it."""
+    return {
+        field: [] if kind in (LIST, HOSTS) or field == "features" else False if kind is FLAG else 0
+        for field, kind in ATTRIBUTES.values()
+        if field
+    }
+
+
+def _read(attributes: Attributes) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, (field, (read, _)) in ATTRIBUTES.items():
+        switched_off = name in SWITCHES and attributes.get(SWITCHES[name]) != "True"
+        if field and name in attributes and not switched_off:
+            value = read(attributes[name])
+            stricter = min if field.startswith("max_") else max
+            found[field] = stricter(value, found[field]) if found.get(field) else value
+    return found
+
+
+def fields(own: Attributes, server: Attributes) -> dict[str, Any]:
+    """What a queue with these attributes does."""
+    mine = _read(own)
+    result = blank() | ({} if routes(own) else _read(server)) | mine
+    for what in ("time", "cpus", "mem"):
+        if f"default_{what}" not in mine and result[f"max_{what}"]:
+            result[f"default_{what}"] = min(result[f"default_{what}"], result[f"max_{what}"])
+    if not routes(own):
+        result["routes"] = []
+    # A route to nowhere and an empty list of users both admit nobody.
+    nobody = any(own.get(on) == "True" and not own.get(name) for name, on in SWITCHES.items())
+    if nobody or (routes(own) and not result["routes"]):
+        result["enabled"] = False
+    return result
+
+
+def attributes(queue: Mapping[str, Any]) -> tuple[Attributes, Attributes]:
+    """A queue's own attributes, and those of the server that it remembers."""
+    saved = dict(label.partition("=")[::2] for label in queue.get("labels", ()))
+    own = {name: text for name, text in saved.items() if name in ATTRIBUTES}
+    server = {name: saved[_SERVER + name] for name in INHERITED if _SERVER + name in saved}
+    if queue["routes"] or not own or own.get("route_destinations"):
+        own["queue_type"] = "Route" if queue["routes"] else "Execution"
+    for field, expected in fields(own, server).items():
+        if (value := queue[field]) == expected:
+            continue
+        name = _SHOWN_BY[field]
+        for stale in [each for each in own if ATTRIBUTES[each][0] == field]:
+            del own[stale]
+        own.pop(SWITCHES.get(name, ""), None)
+        if value or name in server:
+            own[name] = ATTRIBUTES[name][1][1](value)
+            if name in SWITCHES:
+                own[SWITCHES[name]] = "True"
+    return ordered({"enabled": "False", "started": "False"} | own), server
+
+
+def labels(own: Attributes, server: Attributes) -> list[str]:
+    """None, where the fields alone give these attributes back."""
+    if (own, server) == attributes(fields(own, server)):
+        return []
+    pairs = ordered(own) | {_SERVER + name: text for name, text in ordered(server).items()}
+    return [f"{name}={text}" for name, text in pairs.items()]
+
+
+def ordered(some: Attributes) -> Attributes:
+    return {name: some[name] for name in ATTRIBUTES if name in some}
