@@ -1,0 +1,32 @@
+"""Which kind of file this is, told by what it holds."""
+
+import re
+from collections import Counter
+
+from mesh.dialects.importing import qmgr_dump, qmgr_syntax, slurm_conf, torque_nodes
+from mesh.dialects.importing.source import Line
+from mesh.errors import InvalidError
+
+READERS = {"slurm.conf": slurm_conf.read, "nodes": torque_nodes.read, "qmgr": qmgr_dump.read}
+
+
+def recognise(lines: list[Line]) -> str:
+    """The kind that most lines are of, so that one bad line is blamed and not the others."""
+    if not lines:
+        raise InvalidError(
+            "the file has no settings. Give a slurm.conf, Torque's nodes file or a dump from qmgr."
+        )
+    votes = Counter(_kind(line.text) for line in lines)
+    # Almost any line could be a node's, so one that can only be qmgr's outweighs them.
+    return "qmgr" if votes["qmgr"] > votes["slurm.conf"] else votes.most_common(1)[0][0]
+
+
+def _kind(text: str) -> str:
+    if re.match(r"(?i)include\s|[\w.]++\s*+[+-]?=", text):
+        return "slurm.conf"
+    verb, noun = [*text.split(None, 2), ""][:2]
+    if qmgr_syntax.keyword(verb, qmgr_syntax.VERBS) and qmgr_syntax.keyword(
+        noun, qmgr_syntax.OBJECTS
+    ):
+        return "qmgr"
+    return "nodes"

@@ -1,0 +1,65 @@
+"""A configuration file as numbered lines, with no comments and with continued lines joined."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from mesh.errors import InvalidError, MeshError
+from mesh.model.text import printable
+
+FILE_BYTES = 4 << 20
+STANDARD_INPUT = "-"
+
+_BEFORE_COMMENT = re.compile(r'(?:\\#|"[^"]*+"|[^#])*+')
+
+
+class Line(NamedTuple):
+    file: str  # empty where there is only a command line
+    number: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{printable(self.file)}, line {self.number}: " if self.file else ""
+
+    @contextmanager
+    def blamed(self, what: str = "") -> Iterator[None]:
+        """Errors from within name this line."""
+        try:
+            yield
+        except MeshError as error:
+            error.args = (f"{self.place}{f'{printable(what[:60])}: ' if what else ''}{error}",)
+            raise
+
+
+def read(path: str) -> list[Line]:
+    name = "standard input" if path == STANDARD_INPUT else path
+    try:
+        if path == STANDARD_INPUT:
+            data = sys.stdin.buffer.read(FILE_BYTES + 1)
+        else:
+            with open(path, "rb") as file:
+                data = file.read(FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidError(f"can't read {printable(name)}: {error.strerror}.") from None
+    if b"\0" in data:
+        raise InvalidError(f"{printable(name)} is binary or in UTF-16. Save it as UTF-8 text.")
+    if len(data) > FILE_BYTES:
+        raise InvalidError(f"{printable(name)} is over the limit of {FILE_BYTES:,} bytes.")
+    return lines(data.decode("utf-8-sig", "replace"), name)
+
+
+def lines(text: str, file: str = "") -> list[Line]:
+    found, parts, first = [], [], 0
+    for number, raw in enumerate([*re.split(r"\r\r\n|\r\n|[\r\n]", text), ""], 1):
+        kept = _BEFORE_COMMENT.match(raw.lstrip("\ufeff"))
+        part = (kept[0] if kept else "").replace("\\#", "#").rstrip()
+        first = first or number
+        parts.append(part.removesuffix("\\"))
+        if not part.endswith("\\"):
+            if whole := "".join(parts).strip():
+                found.append(Line(file, first, whole))
+            parts, first = [], 0
+    return found
