@@ -73,6 +73,7 @@ class Service:
         self._clocks = clocks
         self._origin: float | None = None  # of the cluster's clock, on the monotonic one
         self._retry_at = self._published_at = 0.0
+        self._stopping = False  # a shutdown was committed; it outlasts a reload, but not a restart
         try:
             self.store = open_store(path, secrets.token_hex(8))
             self.core = self._restart()
@@ -115,6 +116,7 @@ class Service:
             return False
         finally:
             metrics.LOCK_WAIT["store"].observe(self.store.lock_wait)
+        self._stopping = self.core.state.stopping
         return True
 
     def _restart(self) -> Controller:
@@ -136,10 +138,15 @@ class Service:
             log.error("serving only reads", extra={"error": trouble})
         log.info("loaded the store", extra={"epoch": snapshot.epoch, "jobs": len(snapshot.jobs)})
         self._retry_at = self.now() + _RETRY_STORE
-        return Controller(self._settings, snapshot, self.store, self._owner, self.now(), trouble)
+        core = Controller(self._settings, snapshot, self.store, self._owner, self.now(), trouble)
+        core.state.stopping = self._stopping
+        return core
 
     def _degrade(self, error: StoreError, writes: list[Turn]) -> None:
         """The writes are served again: refused, unless the commit took effect after all."""
+        if self.core.state.stopping:
+            told = (turn.call for turn in writes if turn.call.verb == "shutdown")
+            self._stopping |= any(self.store.receipt(call.caller.uid, call.key) for call in told)
         self.core = self._load(error)
         for turn in writes:
             self.core.receive(Peer(turn.front, "login"), turn.call, self.now())

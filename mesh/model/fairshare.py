@@ -87,6 +87,7 @@ def _row(account: str, user: str, shares: int | None, usage: float) -> ShareView
     return {
         "account": account,
         "user": user,
+        "default": False,
         "depth": 0,
         "shares": shares,
         "norm_shares": 1.0,

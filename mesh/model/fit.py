@@ -148,12 +148,12 @@ def refusal(request: Request, nodes: Sequence[Node]) -> str:
         return "there is no node to run it on. Add one, or choose another queue."
     if problem := _bad_names(request, nodes):
         return problem
-    excluded = set(request.exclude)
+    excluded, known = set(request.exclude), {node.name for node in nodes}
     rooms = [Room.idle(node) for node in nodes if node.name not in excluded]
     if len(rooms) < len(nodes):
         anywhere = Request(request.groups, request.loose, request.exclusive)
         return refusal(anywhere, nodes) or (
-            f"too few nodes are left for it without {hosts(excluded)}. Shorten --exclude."
+            f"too few nodes are left for it without {hosts(excluded & known)}. Shorten --exclude."
         )
     wanted = shares(request)
     sieve = Sieve(list(wanted))

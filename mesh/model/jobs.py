@@ -51,6 +51,7 @@ class StepSpec(Value, frozen=True):
     umask: int = 0o022
     rlimits: tuple[tuple[str, int], ...] = ()
     kill_on_bad_exit: bool = False
+    overcommit: bool = False
     io: tuple[tuple[str, int], ...] = ()
     dialect: str = ""
 
@@ -72,6 +73,7 @@ class Spec(Value, frozen=True):
     output: bytes = b""
     error: bytes = b""  # empty to go where the output goes
     truncate: bool = False
+    truncate_first: bool = False  # only for the first attempt that runs
     umask: int = 0o022
     rlimits: tuple[tuple[str, int], ...] = ()  # soft limits by name, such as STACK; -1 for none
     requeue: bool = True

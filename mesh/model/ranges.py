@@ -6,6 +6,7 @@ A run is (first, last, step). Runs are sorted, and each ends before the next beg
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from math import gcd
 
 from mesh.errors import InvalidError
@@ -112,25 +113,40 @@ def _woven(span: range, points: list[int]) -> Iterator[range]:
 
 def split(runs: Ranges, chosen: Ranges) -> tuple[Ranges, Ranges]:
     """The indexes of `runs` that are in `chosen`, and those that aren't."""
-    inside: list[range] = []
-    outside: list[range] = []
+    pieces = list(_pieces(runs, chosen))
+    return _joined(inside for inside, _ in pieces), _joined(s for _, rest in pieces for s in rest)
+
+
+def common(runs: Ranges, chosen: Ranges) -> Ranges:
+    """The first half of `split`, which is cheap whatever the steps."""
+    return _joined(inside for inside, _ in _pieces(runs, chosen))
+
+
+def cuts_finely(runs: Ranges, chosen: Ranges) -> bool:
+    """Whether taking `chosen` out would open more gaps in `runs` than an array may have."""
+    gaps = 0
+    for inside in (inside for inside, _ in _pieces(runs, chosen) if inside):
+        own_step = runs[bisect_left(runs, inside[0], key=lambda run: run[1])][2]
+        gaps += 1 if inside.step == own_step else len(inside)
+    return gaps > limits.ARRAY_RUNS
+
+
+def _pieces(runs: Ranges, chosen: Ranges) -> Iterator[tuple[range, Iterable[range]]]:
+    """In order: some that are chosen, and the others among or before them."""
     for run in runs:
         rest = _span(run)
         at = bisect_left(chosen, run[0], key=lambda other: other[1])
         while rest and at < len(chosen) and chosen[at][0] <= run[1]:
             pick = _span(chosen[at])
             low, high = bisect_left(rest, pick.start), bisect_left(rest, pick.stop)
-            outside.append(rest[:low])
-            overlap, rest = rest[low:high], rest[high:]
-            common, others = _sifted(overlap, pick)
-            inside.append(common)
-            outside += others
+            inside, others = _sifted(rest[low:high], pick)
+            yield inside, chain([rest[:low]], others)
+            rest = rest[high:]
             at += 1
-        outside.append(rest)
-    return _joined(inside), _joined(outside)
+        yield rest[:0], [rest]
 
 
-def _sifted(span: range, pick: range) -> tuple[range, list[range]]:
+def _sifted(span: range, pick: range) -> tuple[range, Iterable[range]]:
     """Those of `span` that fall on the steps of `pick`, and the rest."""
     shared = gcd(span.step, pick.step)
     distance, off_step = divmod(pick.start - span.start, shared)
@@ -138,18 +154,25 @@ def _sifted(span: range, pick: range) -> tuple[range, list[range]]:
         return span[:0], [span]
     period = pick.step // shared
     first = distance * pow(span.step // shared, -1, period) % period
+    others: Iterable[range]
     if period == 1:
         others = []
     elif period == 2:
         others = [span[1 - first :: 2]]
     else:
         between = (span[at + 1 : at + period] for at in range(first, len(span), period))
-        others = [span[:first], *between]
+        others = chain([span[:first]], between)
     return span[first::period], others
 
 
 def without(runs: Ranges, chosen: Ranges) -> Ranges:
     return split(runs, chosen)[1]
+
+
+def without_index(runs: Ranges, index: int) -> Ranges:
+    """As `without` for one index, touching only the run that has it."""
+    at = bisect_left(runs, index, key=lambda run: run[1])
+    return runs[:at] + without(runs[at : at + 1], ((index, index, 1),)) + runs[at + 1 :]
 
 
 def parse(text: str) -> Ranges:
@@ -182,7 +205,26 @@ def parse(text: str) -> Ranges:
         raise InvalidError(
             f"the index {highest:,} is over the limit of {limits.ARRAY_INDEX:,}. Use smaller ones."
         )
-    return union(tuple(runs))
+    if (
+        _interleaved(runs) > 5 * limits.ARRAY_RUNS
+        or len(merged := union(tuple(runs))) > limits.ARRAY_RUNS
+    ):
+        raise InvalidError(
+            f"{quoted(text)} is past the limit of {limits.ARRAY_RUNS:,} separate ranges, or has"
+            " long ranges with steps that overlap. Split the array."
+        )
+    return merged
+
+
+def _interleaved(runs: list[Run]) -> int:
+    """How many indexes lie in runs that overlap out of step, which `union` takes one by one."""
+    count, reach = 0, range(0)
+    for span in map(_span, sorted(runs)):
+        if reach and span[0] <= reach[-1] and not (span.step == reach.step and span[0] in reach):
+            count += min(len(span), len(reach))
+        if not reach or span[-1] > reach[-1]:
+            reach = span
+    return count
 
 
 def parse_array(text: str) -> tuple[Ranges, int]:

@@ -1,5 +1,7 @@
 """The tree of accounts and users, and what each has used."""
 
+from collections.abc import Iterable
+
 from mesh.model.record import Value
 
 ROOT = "root"
@@ -23,3 +25,9 @@ class Member(Value, frozen=True):
     default: bool = False  # takes the user's jobs that name no account
     usage: float = 0.0  # CPU seconds of ended attempts, decayed up to `at`
     at: float = 0.0
+
+
+def default_account(own: Iterable[Member]) -> str:
+    """Of one user's: the one so marked, or else the first by name, with the root last."""
+    first = min(own, key=lambda m: (not m.default, m.account == ROOT, m.account), default=None)
+    return first.account if first else ROOT

@@ -59,6 +59,7 @@ class StepAsk(TypedDict, total=False):
     umask: int
     rlimits: dict[str, int]
     kill_on_bad_exit: bool
+    overcommit: bool  # allow more tasks than CPUs; it then overlaps
     io: dict[str, int]  # from the command to the launchers, unread on the way
     dialect: Literal["slurm", "pbs"]
 
@@ -92,6 +93,7 @@ class Submit(TypedDict, total=False):
     output: bytes
     error: bytes
     truncate: bool
+    truncate_first: bool  # only for the first attempt that runs
     umask: int
     rlimits: dict[str, int]  # soft limits by name, such as STACK; -1 for none
     hold: bool
@@ -196,7 +198,7 @@ class Change(TypedDict, total=False):
 
 
 class Update(TypedDict, total=False):
-    """Change a waiting job. Answered with a JobView."""
+    """Change a waiting job, or a running one's name, comment, labels, mail or requeue. Answered with a JobView."""
 
     id: Required[str]
     name: str

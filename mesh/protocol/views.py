@@ -187,6 +187,7 @@ class NodeView(TypedDict):
 class ShareView(TypedDict):
     account: str
     user: str  # empty in an account's own row
+    default: bool  # the user's jobs go here unless they name an account
     depth: int
     shares: int | None  # None for root
     norm_shares: float

@@ -79,7 +79,8 @@ def test_limits():
     assert stated == [
         *(size >> 20 for size in (limits.SCRIPT_BYTES, limits.ENVIRONMENT_BYTES)),
         limits.ARGUMENT_BYTES >> 20,
-        *(limits.ARRAY_TASKS, limits.ARRAY_INDEX, limits.NAME_CHARACTERS, values.KEY_CHARACTERS),
+        *(limits.ARRAY_TASKS, limits.ARRAY_INDEX, limits.ARRAY_RUNS),
+        *(limits.NAME_CHARACTERS, values.KEY_CHARACTERS),
         *(limits.PATH_BYTES, limits.HOSTS, limits.DEPENDENCIES, limits.GROUPS),
     ]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mesh.errors import NotFoundError
+from mesh.errors import InvalidError, NotFoundError
 from tests.controller.rig import BEN, Rig
 
 
@@ -99,3 +99,20 @@ def test_long_listings_and_bulk_changes_come_in_pages_that_miss_nothing():
     assert [row["id"] for row in pages("jobs", "jobs")] == expected
     assert pages("cancel", "changed") == expected
     assert rig.rows() == {}
+
+
+def test_no_request_cuts_an_array_into_countless_ranges():
+    rig = Rig(nodes=0)
+    with pytest.raises(InvalidError, match="separate ranges"):
+        rig.submit(array="0-999999:2,1-999999:3")
+    array = rig.submit(array="1-1000000")
+    for step in (2, 3):
+        with pytest.raises(InvalidError, match="scattered"):
+            rig.change("hold", f"1_[1-1000000:{step}]")
+    rig.change("hold", "1_[1-30000:3]")
+    with pytest.raises(InvalidError, match="Change the whole array"):
+        rig.change("hold", "1_[100001-130000:3]")
+    rig.change("cancel", array)
+    assert rig.rows(ids=[array]) == {"1_[1-1000000]": "cancelled"}
+    stepped = rig.submit(array="0-1999998:2")
+    assert rig.change("hold", f"{stepped}_[10-1999998:2]")["changed"]

@@ -1,5 +1,6 @@
 import pytest
 
+from agents.controller.core import dependencies
 from mesh.errors import InvalidError, NotFoundError
 from tests.controller.rig import BEN, Rig
 
@@ -145,3 +146,15 @@ def test_begin_survives_a_restart_and_can_be_lifted():
     assert (rig.state(soon), rig.state(late)) == ("running", "pending")
     rig.call("update", id=late, begin=0)
     assert rig.state(late) == "running"
+
+
+def test_jobs_that_wait_for_a_whole_array_are_not_judged_again_for_each_task(monkeypatch):
+    rig = Rig()
+    array = rig.submit(array="1-30")
+    waiters = [rig.submit(dependency=f"afterok:{array}") for _ in range(4)]
+    judged, verdict = [], dependencies._verdict
+    monkeypatch.setattr(dependencies, "_verdict", lambda *args: judged.append(1) or verdict(*args))
+    for index in range(1, 31):
+        rig.end(f"1_{index}")
+    assert {rig.state(job) for job in waiters} == {"running"}
+    assert len(judged) <= 3 * len(waiters)

@@ -203,3 +203,16 @@ def test_a_listing_since_a_time_has_live_jobs_and_those_that_ended_since():
     rig.advance(10)
     rig.end(recent)
     assert rig.rows(since=rig.now - 5, detail=True) == {live: "running", recent: "completed"}
+
+
+def test_a_rerun_of_an_ended_job_obeys_its_queue_as_it_is_now():
+    rig = Rig(nodes=0)
+    first, second = rig.submit(array="1-2"), rig.submit()
+    rig.change("cancel", first, second)
+    rig.queue("batch", "set", max_queued=2, users=["ben"])
+    with pytest.raises(DeniedError, match="may not submit"):
+        rig.change("rerun", first)
+    rig.queue("batch", "set", users=[])
+    rig.change("rerun", first)
+    with pytest.raises(InvalidError, match="at most 2"):
+        rig.change("rerun", second)

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mesh.errors import DeniedError, InvalidError, MeshError, NotFoundError
-from mesh.protocol.messages import Answer, Expired
+from mesh.protocol.messages import Answer, Expired, Hail, Peer
 from mesh.protocol.requests import VERBS
 from tests.controller.rig import ANA, BEN, ROOT, Rig, submission
 
@@ -103,6 +103,32 @@ def test_an_operators_hold_outranks_the_owner():
         rig.change("release", job)
     rig.change("release", job, who=ROOT)
     assert rig.state(job) == "pending"
+
+
+@pytest.mark.parametrize("ask", [{}, {"array": "1-3"}])
+def test_an_operators_hold_takes_over_the_owners_and_outlasts_a_cancel(ask):
+    rig = Rig()
+    job = rig.submit(hold=True, **ask)
+    assert rig.change("hold", job, who=ROOT)["changed"] == [job]
+    with pytest.raises(DeniedError):
+        rig.change("release", job)
+    rig.change("cancel", job)
+    with pytest.raises(DeniedError):
+        rig.change("rerun", job)
+
+
+def test_a_job_whose_command_may_be_gone_does_not_start_after_a_restart_or_a_shutdown():
+    rig = Rig(nodes=1, cpus=1)
+    busy = rig.submit()
+    gone, there = (rig.submit(argv=[], allocate=True, channel=bytes([n]) * 16) for n in (1, 2))
+    rig.restart()
+    rig.end(busy)
+    assert (rig.state(gone), rig.state(there)) == ("pending", "pending")
+    rig.controller.receive(Peer("login", "login"), Hail((bytes([2]) * 16,)), rig.now)
+    rig.settle()
+    assert (rig.state(gone), rig.state(there)) == ("pending", "running")
+    rig.call("shutdown", ROOT)
+    assert rig.rows() == {}
 
 
 def test_ended_jobs_leave_memory_and_are_still_found():

@@ -6,7 +6,7 @@ from agents.controller.core import checks
 from agents.controller.core.state import State
 from mesh.errors import InvalidError, NotFoundError
 from mesh.model import fairshare
-from mesh.model.shares import ROOT, Account, Member
+from mesh.model.shares import ROOT, Account, Member, default_account
 from mesh.model.text import printable
 from mesh.protocol.messages import Caller
 from mesh.protocol.requests import AccountChange
@@ -24,7 +24,11 @@ def listing(state: State) -> list[ShareView]:
             kind = state.spec(job).kind
             running.append((kind.user, kind.account, slot.cpus, job.attempts[-1].placed_at))
     members = [member for own in state.members.values() for member in own.values()]
-    return fairshare.table(state.accounts.values(), members, state.now, running)
+    rows = fairshare.table(state.accounts.values(), members, state.now, running)
+    for row in rows:
+        if own := state.members.get(row["user"]):
+            row["default"] = row["account"] == default_account(own.values())
+    return rows
 
 
 def change(state: State, caller: Caller, ask: AccountChange) -> list[ShareView]:

@@ -9,7 +9,7 @@ from mesh.errors import DeniedError, InvalidError
 from mesh.model import fit, limits
 from mesh.model.queues import Queue
 from mesh.model.resources import Group, Kind, Loose, Request
-from mesh.model.shares import ROOT, Member
+from mesh.model.shares import ROOT, Member, default_account
 from mesh.model.text import printable
 from mesh.model.units import format_duration, format_size
 from mesh.protocol.messages import Caller
@@ -25,7 +25,9 @@ class Applicant(NamedTuple):
 
 
 def admit(state: State, caller: Caller, ask: Submit, tasks: int) -> Kind:
-    account = account_for(state, caller, caller.user, ask.get("account", ""))
+    # Old scripts name their old site's accounts, which mean nothing on a cluster that has none.
+    named = ask.get("account", "") if state.accounts or "dialect" not in ask else ""
+    account = account_for(state, caller, caller.user, named)
     applicant = Applicant(caller.user, caller.groups, account, tasks)
     name = ask.get("queue") or next((q.name for q in state.queues.values() if q.default), "")
     if not name:
@@ -58,8 +60,7 @@ def admit(state: State, caller: Caller, ask: Submit, tasks: int) -> Kind:
 def account_for(state: State, caller: Caller, user: str, named: str) -> str:
     own = state.members.get(user, {})
     if not named:
-        ranked = sorted(own.values(), key=lambda m: (not m.default, m.account == ROOT, m.account))
-        return ranked[0].account if ranked else ROOT
+        return default_account(own.values())
     if named != ROOT:
         checks.known("account", named, state.accounts)
     # Anyone with no account of their own may use the root; others may not escape theirs to it.
@@ -93,7 +94,7 @@ def check_access(queue: Queue, who: Applicant) -> None:
 def check_fit(state: State, kind: Kind, who: Applicant) -> None:
     queue = state.queues[kind.queue]
     _check_size(queue, kind)
-    _check_room(state, queue, who)
+    check_room(state, queue, who)
     nodes = None
     if kind.reservation:
         reservation = checks.known("reservation", kind.reservation, state.reservations)
@@ -155,7 +156,7 @@ def _check_size(queue: Queue, kind: Kind) -> None:
             )
 
 
-def _check_room(state: State, queue: Queue, who: Applicant) -> None:
+def check_room(state: State, queue: Queue, who: Applicant) -> None:
     for most, field, name, whose in (
         (queue.max_queued, 0, queue.name, ""),
         (queue.max_queued_per_user, 1, who.user, f" of {printable(who.user)}"),

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agents.controller.core.state import State
-from mesh.model import ranges
+from mesh.errors import InvalidError
+from mesh.model import limits, ranges
 from mesh.model.jobs import Job, Outcome, Tasks
 from mesh.model.ranges import Ranges
 from mesh.model.states import ACTIVE
@@ -17,6 +18,18 @@ def editing(state: State, array: Job) -> Iterator[Tasks]:
     yield array.tasks
     state.count(array, +1)
     state.sum_up(array)
+
+
+def check_room(array: Job, chosen: Ranges) -> None:
+    """Refuse to cut an array's ranges finer once they are many. Changing all of it always works."""
+    tasks = array.tasks
+    if tasks and chosen != tasks.indexes:
+        runs = len(tasks.pending) + len(tasks.held) + len(tasks.cancelled)
+        if runs >= len(tasks.indexes) + limits.ARRAY_RUNS:
+            raise InvalidError(
+                f"the tasks of array {array.id} are split into over {limits.ARRAY_RUNS:,} ranges."
+                " Change the whole array, or wait for some to run."
+            )
 
 
 def ungated(tasks: Tasks) -> Ranges:
@@ -49,7 +62,7 @@ def take_next(state: State, array: Job) -> Job:
     state.keep(task)
     # The totals don't change, as the task is still pending; the caller moves it on.
     tasks = array.tasks
-    tasks.pending = ranges.without(tasks.pending, ((index, index, 1),))
+    tasks.pending = ranges.without_index(tasks.pending, index)
     tasks.started["pending"] = tasks.started.get("pending", 0) + 1
     tasks.started_at = tasks.started_at or state.now
     # Its age restarts, so that an old array doesn't keep others waiting.

@@ -16,6 +16,10 @@ def hail(state: State, host: str, message: Hail) -> None:
                 _detach(state, key, "its command ended")
             elif attachment.channel in present:
                 state.attached[key] = state.listening
+                if key[0] in state.unvouched:
+                    state.unvouched.remove(key[0])
+                    tasks = state.tasks.get(key[0], {}).values()
+                    state.touched |= dict.fromkeys([key[0], *(task.id for task in tasks)])
 
 
 def _of(state: State, job: int, step: int) -> Attachment | None:

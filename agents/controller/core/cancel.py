@@ -6,7 +6,7 @@ from agents.controller.core.targets import Target
 from mesh.errors import NotFoundError
 from mesh.model.jobs import Job, Outcome
 from mesh.model.states import ACTIVE, WAITING
-from mesh.protocol.messages import Caller
+from mesh.protocol.messages import NO_STEP, Caller
 
 
 def cancel(state: State, caller: Caller, target: Target) -> bool:
@@ -36,6 +36,9 @@ def shut_down(state: State, caller: Caller) -> None:
     for job in [job for job in state.jobs.values() if job.current]:
         if not _one(state, job, why, caller.user):
             orders.send(state, job)  # for its shorter grace
+    # Their commands can't outlast the cluster.
+    for job in [state.jobs[number] for number, step in state.attached if step == NO_STEP]:
+        withdraw(state, targets.all_of(job), why, caller.user)
 
 
 def _one(state: State, job: Job, why: Outcome, source: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agents.controller.core import checks, targets
+from agents.controller.core import arrays, checks, targets
 from agents.controller.core.state import State
 from agents.controller.core.targets import Target
 from mesh.errors import MeshError
@@ -34,6 +34,7 @@ def apply(
         try:
             target = targets.resolve(state, name, steps=steps)
             checks.owner(state, caller, target.job)
+            arrays.check_room(target.job, target.tasks)
             result["changed" if action(state, caller, target) else "unchanged"].append(target.label)
         except MeshError as error:
             fail(result, name, error)

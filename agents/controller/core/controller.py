@@ -32,6 +32,7 @@ from mesh.errors import MeshError
 from mesh.model.states import ENDED
 from mesh.protocol import BROKER, MAX_MESSAGE_BYTES, SCHEDULER
 from mesh.protocol.messages import (
+    NO_STEP,
     Answer,
     Beat,
     Call,
@@ -261,3 +262,4 @@ def _load(state: State, snapshot: Snapshot) -> None:
         state.put(queues.FIRST)
     for job in snapshot.jobs:
         queueing.enter(state, job)
+    state.unvouched = {job for job, step in state.attached if step == NO_STEP}

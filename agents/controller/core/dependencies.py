@@ -16,6 +16,8 @@ from mesh.model.text import quoted
 _TYPES = "after", "afterok", "afternotok", "afterany", "aftercorr"
 _ITEM = r"([0-9]{1,18}(?:_[0-9]{1,10})?)(?:_\*)?(?:\+([0-9]{1,7}))?"
 
+_GATE = -1  # where `dependents` keeps an "aftercorr", which hears of every task
+
 Verdict = bool | None  # met, never, or not yet known
 
 
@@ -121,7 +123,7 @@ def watch(state: State, job: Job) -> None:
         if each.type == "singleton":
             state.singletons.setdefault(_name(state, job), set()).add(job.id)
         else:
-            state.dependents.setdefault(each.job, {}).setdefault(each.index, set()).add(job.id)
+            state.dependents.setdefault(each.job, {}).setdefault(_place(each), set()).add(job.id)
         if each.type == "aftercorr" and job.tasks:
             _set_gate(state, job, each.job)
     _judge(state, job, job.waits_for)
@@ -132,9 +134,10 @@ def unwatch(state: State, job: Job, conditions: tuple[Dependency, ...] | None = 
         if each.type == "singleton":
             _discard(state.singletons, _name(state, job), job.id)
         elif by_index := state.dependents.get(each.job):
-            _discard(by_index, each.index, job.id)
+            _discard(by_index, _place(each), job.id)
             if not by_index:
                 del state.dependents[each.job]
+                state.standings.pop(each.job, None)
 
 
 def give_up_name(state: State, job: Job) -> None:
@@ -151,17 +154,34 @@ def notify(state: State, moved: Job) -> None:
     by_index = state.dependents.get(number)
     if not by_index:
         return
-    indexes = {None, moved.index}
-    if moved.tasks and moved.tasks.cancelled_at == state.now:
-        indexes.update(by_index)
+    indexes = {moved.index} if moved.array is None else {moved.index, _GATE}
+    if moved.tasks:
+        # Those that wait for a whole array needn't hear of each task.
+        standing = _standing(state, moved)
+        if state.standings.get(number) == standing:
+            indexes = set()
+        state.standings[number] = standing
+        if moved.tasks.cancelled_at == state.now:
+            indexes.update(by_index.keys() - {None})
     for waiter in sorted({n for index in indexes for n in by_index.get(index, ())}):
         job = state.jobs[waiter]
         if job.tasks and number in job.tasks.gates and job.state not in ENDED:
             _open_gate(state, job, number, moved)
         named = tuple(
-            each for each in job.waits_for if each.job == number and each.index in indexes
+            each for each in job.waits_for if each.job == number and _place(each) in indexes
         )
         _judge(state, job, named)
+
+
+def _place(each: Dependency) -> int | None:
+    return _GATE if each.type == "aftercorr" else each.index
+
+
+def _standing(state: State, array: Job) -> tuple[bool, bool, bool]:
+    """All that a verdict on a whole array rests on."""
+    assert array.tasks
+    failed = not (ENDED - {"completed"}).isdisjoint(array.tasks.counts())
+    return failed, array.state in ENDED, _all_started(state, array)
 
 
 def foresee(state: State, job: Job, spec: Spec) -> str:
@@ -189,8 +209,8 @@ def _judge(state: State, job: Job, conditions: tuple[Dependency, ...]) -> None:
             cancel.withdraw(state, targets.all_of(job), why, "controller")
     elif remaining != job.waits_for:
         # Two conditions may name one job, which stays watched while either is open.
-        still = {(each.job, each.index) for each in remaining}
-        unwatch(state, job, tuple(e for e in job.waits_for if (e.job, e.index) not in still))
+        still = {(each.job, _place(each)) for each in remaining}
+        unwatch(state, job, tuple(e for e in job.waits_for if (e.job, _place(e)) not in still))
         job.waits_for = remaining
         if job.not_before > begin:
             heappush(state.begins, (job.not_before, job.id))

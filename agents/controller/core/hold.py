@@ -17,24 +17,27 @@ def hold(state: State, caller: Caller, target: Target) -> bool:
             f"job {job.label} is {job.state}, and only a waiting job can be held."
             f" See `mesh {'rerun' if job.state in ENDED else 'cancel'}`."
         )
-    changed = False
-    for each in _records(state, target):
-        if each.tasks:
-            taken, rest = ranges.split(each.tasks.pending, target.tasks)
-            if not taken:
-                continue
-            with arrays.editing(state, each) as tasks:
-                tasks.pending, tasks.held = rest, ranges.union(tasks.held, taken)
-            each.reason = f"held by {caller.user}"
-            state.record(each, caller.user, "held", arrays.describe(taken))
-        elif each.state == "pending":
-            state.move(each, "held", "held", f"held by {caller.user}")
-            state.record(each, caller.user, "held")
-        else:
-            continue
-        each.held_by_operator |= state.spec(each).uid != caller.uid
-        changed = True
-    return changed
+    return sum(_hold(state, caller, each, target) for each in _records(state, target)) > 0
+
+
+def _hold(state: State, caller: Caller, job: Job, target: Target) -> bool:
+    """An operator's hold also takes over one that the owner had made."""
+    reason = f"held by {caller.user}"
+    takes_over = state.spec(job).uid != caller.uid and not job.held_by_operator
+    if job.tasks:
+        taken, rest = ranges.split(job.tasks.pending, target.tasks)
+        if not taken and not (takes_over and ranges.common(job.tasks.held, target.tasks)):
+            return False
+        with arrays.editing(state, job) as tasks:
+            tasks.pending, tasks.held = rest, ranges.union(tasks.held, taken)
+    elif job.state == "pending":
+        state.move(job, "held", "held")
+    elif not (job.state == "held" and takes_over):
+        return False
+    job.code, job.reason = "held", reason
+    job.held_by_operator |= takes_over
+    state.record(job, caller.user, "held", arrays.describe(target.tasks) if job.tasks else "")
+    return True
 
 
 def release(state: State, caller: Caller, target: Target) -> bool:

@@ -51,6 +51,7 @@ def of(state: State, job: Job) -> Callable[[str], Launch]:
         launch.output = patterns.expand(spec.output, spec.cwd, fields)
         launch.error = patterns.expand(spec.error, spec.cwd, fields)
         launch.runner = spec.runner
+        launch.truncate |= spec.truncate_first and not any(a.started_at for a in job.attempts)
         return launch
 
     return launch_on

@@ -8,12 +8,16 @@ from mesh.model.jobs import StepSpec
 from mesh.model.resources import Allocation, Slot
 from mesh.model.text import counted
 
+_MOST_TASKS = 512  # on a node, where CPUs set no limit
+
 
 def lay_out(spec: StepSpec, slots: Allocation, used: Mapping[str, int]) -> Allocation | None:
     """None while the CPUs that it needs are `used` by other steps. Raises if it never fits."""
     usable = _usable(spec, slots)
     cpus = spec.cpus or 1
     fits = {slot.node: min(slot.cpus // cpus, spec.tasks_per_node or slot.cpus) for slot in usable}
+    if spec.overcommit:
+        fits = dict.fromkeys(fits, spec.tasks_per_node or _MOST_TASKS)
     tasks, count = _size(spec, usable, fits)
     if _choose(spec, usable, fits, tasks, count) is None:
         where = f"{counted(count, 'node')} of " if count else ""

@@ -28,6 +28,7 @@ def settle(state: State) -> None:
             reservations.turn_back(state, job)
             if job.state in ENDED:
                 state.attached.pop((job.id, NO_STEP), None)
+                state.unvouched.discard(job.id)
                 state.avoid.pop(job.id, None)
                 dependencies.unwatch(state, job)
                 if job.array is None:

@@ -33,6 +33,8 @@ def _pending(state: State, job: Job) -> tuple[str, str]:
         return code, f"its array may run {tasks.throttle if tasks else 0:,} at a time"
     if state.store_error:
         return "scheduling", f"nothing can start while {state.store_error}"
+    if (job.array or job.id) in state.unvouched:
+        return "scheduling", "its command hasn't been heard from since the controller restarted"
     if state.stopping:
         return "scheduling", "the cluster is stopping"
     if not feed.scheduler_answers(state):

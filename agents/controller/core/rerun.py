@@ -10,10 +10,11 @@ from agents.controller.core import (
     queueing,
     reservations,
     targets,
+    views,
 )
 from agents.controller.core.state import State
 from agents.controller.core.targets import PAGE, Target
-from mesh.errors import InvalidError, MeshError
+from mesh.errors import DeniedError, InvalidError, MeshError
 from mesh.model import ranges
 from mesh.model.jobs import Job, Outcome
 from mesh.model.states import ENDED, WAITING
@@ -32,6 +33,8 @@ def rerun(state: State, caller: Caller, ask: Change) -> Changed:
         try:
             target = targets.resolve(state, names[position])
             _check(state, caller, target)
+            if not after:
+                _check_admission(state, caller, target)
             if target.job.tasks is None:
                 changed = _one(state, caller, target.job)
             else:
@@ -68,6 +71,25 @@ def _check(state: State, caller: Caller, target: Target) -> None:
     if job.state in ENDED:
         # It kept the conditions that it never met, and they may have come to wait for it.
         dependencies.check_no_cycle(state, job, spec, job.waits_for)
+
+
+def _check_admission(state: State, caller: Caller, target: Target) -> None:
+    """What has ended enters its queue anew."""
+    counts = views.tally(state, target)[0]
+    if not (tasks := sum(counts[status] for status in ENDED)):
+        return
+    operator = state.is_operator(caller)
+    array = None if target.job.array is None else state.find(target.job.array)
+    if (target.job.held_by_operator or (array and array.held_by_operator)) and not operator:
+        raise DeniedError(f"an operator held job {target.label}. Ask one to rerun it.")
+    arrays.check_room(target.job, target.tasks)
+    kind = state.spec(target.job).kind
+    queue = state.queues[kind.queue]
+    if queue.routes:
+        raise InvalidError(f"queue {queue.name} now only routes jobs. Submit it again.")
+    who = admission.Applicant(kind.user, caller.groups, kind.account, tasks, operator)
+    admission.check_access(queue, who)
+    admission.check_room(state, queue, who)
 
 
 def _tasks(state: State, caller: Caller, target: Target, page: list[Job]) -> bool:

@@ -1,6 +1,5 @@
 """Starting a step in a running job, and ending a job that only holds its nodes."""
 
-
 from agents.controller.core import attempts, checks, layout, steps, targets
 from agents.controller.core.state import State, digest
 from mesh.errors import DeniedError, InvalidError
@@ -37,7 +36,8 @@ def read(host: str, ask: StepAsk) -> StepSpec:
         cpus=checks.amount("CPUs", ask.get("cpus", 0)),
         on=checks.words("a node", ask.get("on", [])),
         exclude=checks.words("a node", ask.get("exclude", [])),
-        share=ask.get("share", "overlap"),
+        share="overlap" if ask.get("overcommit") else ask.get("share", "overlap"),
+        overcommit=ask.get("overcommit", False),
         time_limit=checks.duration("time", ask.get("time", 0)),
         input=checks.path("the input's path", ask.get("input", b"")),
         output=checks.path("the output's path", ask.get("output", b"")),
@@ -80,7 +80,7 @@ def finish(state: State, caller: Caller, ask: Finish) -> Job:
     job = targets.resolve(state, ask["id"]).job
     checks.owner(state, caller, job)
     spec, code = state.spec(job), checks.number("the exit code", ask["exit_code"], 0, 255)
-    if spec.argv or spec.script or job.tasks:
+    if spec.argv or spec.script or spec.step or job.tasks:
         raise InvalidError(f"job {job.label} has a command, and ends with it. See `mesh cancel`.")
     if job.state == "running":
         why = (

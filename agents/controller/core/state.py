@@ -99,9 +99,11 @@ class State:
         self.avoid: dict[int, tuple[tuple[str, ...], float]] = {}  # by job: nodes, and until when
         self.begins: list[tuple[float, int]] = []  # a heap
         self.dependents: dict[int, dict[int | None, set[int]]] = {}  # by job, then task's index
+        self.standings: dict[int, tuple[bool, ...]] = {}  # of arrays, as their dependents know it
         self.namesakes: dict[tuple[str, str], set[int]] = {}  # by user and name
         self.singletons: dict[tuple[str, str], set[int]] = {}  # those of them that wait
         self.attached: dict[tuple[int, int], float] = {}  # when its command was last vouched for
+        self.unvouched: set[int] = set()  # attached jobs whose command may have died with us
         self.queued: Counter[tuple[str, str, str]] = Counter()  # live tasks by queue, user, account
         self.census: Counter[str] = Counter()  # live tasks by state
         self.refusals: dict[tuple[str, Request], str] = {}  # a cache, by queue
@@ -275,6 +277,8 @@ class State:
         match entry:
             case Member():
                 _set(self.members.setdefault(entry.user, {}), entry.account, entry, delete)
+                if not self.members[entry.user]:
+                    del self.members[entry.user]
                 self.touched_members[entry.user, entry.account] = None
                 return
             case Expected():

@@ -85,6 +85,7 @@ def _spec(state: State, caller: Caller, host: str, ask: Submit, tasks: int) -> S
         or (b"" if allocate else patterns.DEFAULT_OUTPUT),
         error=checks.path("the error's path", ask.get("error", b"")),
         truncate=ask.get("truncate", False),
+        truncate_first=ask.get("truncate_first", False),
         umask=checks.number("the umask", ask.get("umask", 0o022), 0, 0o777),
         rlimits=checks.rlimits(ask.get("rlimits", {})),
         # What a command has already streamed can't be taken back.

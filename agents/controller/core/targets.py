@@ -53,7 +53,12 @@ def _resolve(state: State, name: Id) -> Target:
         return all_of(job)
     if job.tasks is None:
         raise NotFoundError(f"job {name.job} is not an array. Name it as {name.job}.")
-    chosen = ranges.split(job.tasks.indexes, name.tasks)[0]
+    if ranges.cuts_finely(job.tasks.indexes, name.tasks):
+        raise InvalidError(
+            f"that picks over {limits.ARRAY_RUNS:,} scattered tasks of array {job.id}. Name fewer"
+            " at a time, or a range with no step."
+        )
+    chosen = ranges.common(job.tasks.indexes, name.tasks)
     if not chosen:
         known = ranges.format_ranges(job.tasks.indexes[:10])
         raise NotFoundError(f"array {job.id} has no such task; its indexes are {known}.")

@@ -14,6 +14,7 @@ from mesh.protocol.messages import Caller
 from mesh.protocol.requests import Submit, Update
 
 _OF_KIND = {"queue", "account", "cpus", "mem", "gpus", "nodes", "groups", "time"}
+_HARMLESS = {"id", "name", "comment", "labels", "requeue", "mail_to", "mail_on"}  # while it runs
 
 
 def update(state: State, caller: Caller, ask: Update) -> Job:
@@ -61,7 +62,7 @@ def _check_waiting(target: targets.Target, ask: Update) -> None:
         waiting = job.tasks.pending or job.tasks.held or ask.keys() == {"id", "throttle"}
     else:
         waiting = job.state in WAITING
-    if not waiting or job.state in ENDED:
+    if not (waiting or ask.keys() <= _HARMLESS) or job.state in ENDED:
         raise InvalidError(
             f"job {job.label} is {job.state}, and only a waiting job can be updated."
         )

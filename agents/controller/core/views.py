@@ -76,7 +76,7 @@ def unstarted(state: State, target: Target) -> Iterator[JobView]:
         "cancelled": tasks.cancelled,
     }
     for status, part in parts.items():
-        if chosen := part if target.whole else ranges.split(part, target.tasks)[0]:
+        if chosen := part if target.whole else ranges.common(part, target.tasks):
             row = view(state, array, status)
             row["id"], row["number"], row["array"] = format_tasks(array.id, chosen), None, array.id
             row["tasks"] = ranges.size(chosen)

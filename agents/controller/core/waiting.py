@@ -38,7 +38,8 @@ def unthrottled(state: State, array: Job, task: Job | None = None) -> list[int]:
 
 def eligible(state: State, job: Job) -> bool:
     pending = job.tasks.pending if job.tasks else job.state == "pending"
-    return bool(pending) and not state.stopping and not obstacle(state, job)
+    wanted = (job.array or job.id) not in state.unvouched
+    return bool(pending) and wanted and not state.stopping and not obstacle(state, job)
 
 
 def as_waiting(state: State, job: Job, spec: Spec) -> Waiting:
