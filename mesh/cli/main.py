@@ -20,6 +20,7 @@ SECTIONS = {
     "Run jobs": {
         "submit": "queue a script or a command, and print its id",
         "run": "run a command as a job, attached to this terminal",
+        "alloc": "hold nodes for a shell or a command",
         "wait": "wait for jobs to end",
         "cancel": "cancel jobs",
         "hold": "keep waiting jobs from starting",
@@ -48,6 +49,7 @@ SECTIONS = {
         "completion": "print a shell's completion script",
     },
     "Move from Slurm or Torque": {
+        "import": "create queues from their configuration",
         "shims": "write their commands into a folder",
     },
 }
@@ -68,8 +70,9 @@ _PIPE_CLOSED = 141
 
 
 def load(verb: str) -> tuple[ModuleType, Parser]:
-    __import__(f"mesh.cli.{verb}")
-    module = sys.modules[f"mesh.cli.{verb}"]
+    name = "mesh.cli.import_" if verb == "import" else f"mesh.cli.{verb}"
+    __import__(name)
+    module = sys.modules[name]
     description, heading, examples = (module.__doc__ or "").partition("\nExamples:")
     parser = Parser(prog=f"mesh {verb}", description=description, epilog=heading + examples)
     module.configure(parser)

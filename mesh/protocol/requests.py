@@ -198,7 +198,7 @@ class Change(TypedDict, total=False):
 
 
 class Update(TypedDict, total=False):
-    """Change a waiting job, or a running one's name, comment, labels, mail or requeue. Answered with a JobView."""
+    """Change a waiting job; of a running one, only what doesn't affect it. Gives a JobView."""
 
     id: Required[str]
     name: str

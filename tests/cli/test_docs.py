@@ -47,7 +47,8 @@ def test_every_verb_has_a_section():
 @pytest.mark.parametrize("verb", main.VERBS)
 def test_a_section_has_its_verbs_options_and_no_others(verb):
     text = BY_VERB[verb] + (BY_VERB["submit"] if verb == "run" else "")
-    assert set(re.findall(r"(?<!-)--[a-z][a-z-]*", text)) == options_of(verb) - {"--json"}
+    own = options_of(verb) - (options_of("submit") if verb == "alloc" else {"--json"})
+    assert set(re.findall(r"(?<!-)--[a-z][a-z-]*", text)) == own
 
 
 def test_the_verbs_without_json():
