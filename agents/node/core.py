@@ -62,7 +62,7 @@ class NodeCore:
         self._inventory = inventory
         self._cluster = ""
         self._newest = (0, 0)  # the epoch and serial of the newest orders
-        self._interval = 0.25
+        self.interval = 0.25
         self._beat_at = float("-inf")
         self._sync = False
         self._news: list[AttemptReport] = []
@@ -157,7 +157,7 @@ class NodeCore:
         return letters
 
     def pause(self, now: float) -> float:
-        return self._beat_at + self._interval - now
+        return self._beat_at + self.interval - now
 
     def _key(self, which: Which) -> Key:
         job, attempt, step = which
@@ -176,7 +176,7 @@ class NodeCore:
         if orders.cluster != self._cluster or (orders.epoch, orders.serial) <= self._newest:
             return
         self._newest = orders.epoch, orders.serial
-        self._interval = max(orders.interval, 0.05)
+        self.interval = max(orders.interval, 0.05)
         self._sync |= orders.sync
         self.joined = not orders.sync
         for which in orders.forgets:

@@ -5,6 +5,7 @@ import marshal
 import os
 import secrets
 import time
+from contextlib import closing
 from typing import Any
 
 import anyio
@@ -18,6 +19,7 @@ from mesh.daemon.metrics import DROPPED, TIMEOUTS
 from mesh.daemon.process import Context
 from mesh.model import hostlist
 from mesh.protocol.launcher import Hello
+from mesh.transport.crowd import Crowd
 from mesh.transport.link import Link
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 ATTEMPTS = Gauge("mesh_node_attempts", "Attempts that this agent's nodes know of.")
 
 _PING = 1.0
+_FIRST_BEATS_A_SECOND = 40  # from all of this process's nodes, until the controller sets the pace
 _SILENT_PINGS = 3
 _STREAM_BACKLOG = 8 << 20
 _FAULT = "its launcher doesn't answer"
@@ -52,8 +55,7 @@ async def serve(context: Context, *, hosts: str) -> None:
                         if message[0] == "hello":
                             host.greet(message[1])
                             tasks.start_soon(host.watch_launcher)
-                            for node in links:
-                                tasks.start_soon(host.serve_node, node)
+                            tasks.start_soon(host.serve_nodes)
                         else:
                             host.hear(message)
             except TimeoutError:
@@ -70,6 +72,7 @@ class _Host:
         self._context = context
         self._joining = set(links)
         self._links = links
+        self._crowd = Crowd(links)
         self._launcher = launcher
         self._cores: dict[str, NodeCore] = {}
         self._unanswered = 0
@@ -104,7 +107,7 @@ class _Host:
             core.streamed(key, *rest)
         elif kind == "note":
             core.noted(key, *rest)
-        self._links[key[0]].wake()
+        self._crowd.wake(key[0])
 
     async def watch_launcher(self) -> None:
         """Counts pings, not seconds, so that this agent's own freeze isn't blamed on it."""
@@ -119,22 +122,30 @@ class _Host:
                 self._command([("ping",)])
             await anyio.sleep(_PING)
 
-    async def serve_node(self, node: str) -> None:
-        link, core = self._links[node], self._cores[node]
-        while True:
-            arrived = link.receive()
-            now = time.monotonic()
-            for sender, message in arrived:
-                core.receive(sender, message, now)
-            if core.commands:
-                self._command(core.commands)
-                core.commands = []
-            link.send(core.turn(now))
-            if core.joined and node in self._joining:
-                self._joining.remove(node)
-                if not self._joining:
-                    self._context.ready()
-            await link.wait(core.pause(now))
+    async def serve_nodes(self) -> None:
+        first_interval = len(self._links) / _FIRST_BEATS_A_SECOND
+        for core in self._cores.values():
+            core.interval = max(core.interval, first_interval)
+        with closing(self._crowd) as crowd:
+            while True:
+                commands: list[Command] = []
+                for node in await crowd.wait():
+                    link, core = self._links[node], self._cores[node]
+                    arrived = link.receive()
+                    now = time.monotonic()
+                    for sender, message in arrived:
+                        core.receive(sender, message, now)
+                    commands += core.commands
+                    core.commands = []
+                    link.send(core.turn(now))
+                    link.pace = max(1.0, core.interval, first_interval)
+                    crowd.served(node, now, core.pause(now))
+                    if core.joined and node in self._joining:
+                        self._joining.remove(node)
+                        if not self._joining:
+                            self._context.ready()
+                if commands:
+                    self._command(commands)
 
     def _set_fault(self, fault: str) -> None:
         for core in self._cores.values():

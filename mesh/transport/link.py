@@ -13,12 +13,14 @@ from mesh.folder import Folder
 from mesh.protocol import BROKER
 from mesh.protocol.messages import Letter, Message, Peer, Ping
 from mesh.transport import keys, wire
-from mesh.transport.sockets import MORE, NOW, Socket, new_socket, readable, wait_readable
+from mesh.transport.sockets import MORE, NOW, Socket, new_socket, readable, wait_readable, writable
 
 log = logging.getLogger(__name__)
 
 _RETRY = 0.05  # the first pause between tries to reach the broker
+# These three are in paces.
 _QUIET = 1.5  # silence after which the broker is pinged
+_PING_AGAIN = 0.5
 _PATIENCE = 4.0  # silence after which the connection is made anew
 _RECEIVE_BYTES = 16 << 20
 
@@ -28,6 +30,9 @@ class Link:
 
     def __init__(self, folder: Folder, name: str) -> None:
         self.name = name
+        # Seconds. It stretches with the heartbeat, or a crowd's pings would swamp a busy broker.
+        self.pace = 1.0
+        self._connected = False
         self._folder = folder
         self._key = keys.load(folder, name)
         self._socket: Socket | None = None
@@ -73,7 +78,7 @@ class Link:
                     log.error("dropped an oversize message", extra={"recipient": recipient})
                 elif not self._put(wire.head_to(recipient), body) and recipient != BROKER:
                     metrics.DROPPED["unreachable"].inc()
-                    self._ping_at = min(self._ping_at, time.monotonic() + self._retry)
+                    self._connected = False
 
     def _put(self, head: bytes, body: bytes) -> bool:
         if self._socket is None:
@@ -93,8 +98,7 @@ class Link:
     async def wait(self, seconds: float) -> None:
         """Until a message comes, `wake` is called or the time is up; possibly sooner."""
         now = time.monotonic()
-        self._keep_alive(now)
-        seconds = min(seconds, self._ping_at - now)
+        seconds = min(seconds, self.tend(now) - now)
         if self._woken or seconds <= 0:
             await anyio.sleep(0)
         else:
@@ -102,16 +106,25 @@ class Link:
                 await (wait_readable(self._socket) if self._socket else anyio.sleep_forever())
         self._waiting, self._woken = None, False
 
-    def _keep_alive(self, now: float) -> None:
+    @property
+    def socket(self) -> Socket | None:
+        """It is replaced when the connection is made anew."""
+        return self._socket
+
+    def tend(self, now: float) -> float:
+        """Keep the connection alive. Gives the time to call it again by, if nothing arrives."""
+        # Connecting stirs the socket's descriptor, so there is no need to poll for it.
+        was, self._connected = self._connected, bool(self._socket and writable(self._socket))
         if self._heard or (self._socket and readable(self._socket)):
             self._heard, self._retry, self._patience = False, _RETRY, _PATIENCE
-            self._ping_at, self._renew_at = now + _QUIET, now + _PATIENCE
-        elif now >= self._ping_at:
-            if now >= self._renew_at:
+            self._ping_at, self._renew_at = now + _QUIET * self.pace, now + _PATIENCE * self.pace
+        elif now >= self._ping_at or (self._connected and not was):
+            if now >= self._renew_at and (was or not self._connected):
                 self._connect(now)
             self.send([(BROKER, Ping())])
-            self._ping_at = now + self._retry
+            self._ping_at = now + (_PING_AGAIN * self.pace if self._socket else self._retry)
             self._retry = min(self._retry * 1.3, 0.5)
+        return self._ping_at
 
     def _connect(self, now: float) -> None:
         """ZeroMQ reconnects by itself, but not if refused, half-open, or the broker has moved."""
@@ -137,9 +150,9 @@ class Link:
             log.debug("can't connect to the broker yet", extra={"error": str(error)})
             self.close()
             return
-        self._retry, self._renew_at = _RETRY, now + self._patience
+        self._retry, self._renew_at = _RETRY, now + self._patience * self.pace
 
     def close(self) -> None:
         if self._socket:
             self._socket.close()
-            self._socket = None
+            self._socket, self._connected = None, False

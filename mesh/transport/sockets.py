@@ -12,6 +12,7 @@ Socket = zmq.Socket[bytes]
 NOW = int(zmq.DONTWAIT)
 MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 _POLLIN = int(zmq.POLLIN)
+_POLLOUT = int(zmq.POLLOUT)
 
 
 def new_socket(kind: int) -> Socket:
@@ -27,6 +28,11 @@ def new_socket(kind: int) -> Socket:
 def readable(socket: Socket) -> bool:
     events = socket.get(zmq.EVENTS)
     return isinstance(events, int) and bool(events & _POLLIN)
+
+
+def writable(socket: Socket) -> bool:
+    events = socket.get(zmq.EVENTS)
+    return isinstance(events, int) and bool(events & _POLLOUT)
 
 
 async def wait_readable(socket: Socket) -> None:

@@ -10,7 +10,7 @@ from mesh.protocol.messages import NO_STEP, Launch, Orders, Stop
 RESEND_AFTER = 1.0
 _ORDERS_BYTES = 4 << 20
 _BURST_BYTES = 64 << 20  # of one wide launch at a time; the other nodes get it with the resend
-_HEARTBEATS_A_SECOND = 1000  # from all nodes together
+_HEARTBEATS_A_SECOND = 100  # from all nodes together
 _SHUTDOWN_GRACE = 5.0
 
 

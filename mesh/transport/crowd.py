@@ -1,0 +1,64 @@
+"""Waiting on many links at once. A task for each would cost more than their messages do."""
+
+import select
+import time
+from contextlib import suppress
+
+import anyio
+
+from mesh.protocol.window import NEVER
+from mesh.transport.link import Link
+from mesh.transport.sockets import Socket, readable
+
+
+class Crowd:
+    """One task serves the links that `wait` names, and calls `served` for each."""
+
+    def __init__(self, links: dict[str, Link]) -> None:
+        self._links = links
+        self._epoll = select.epoll()
+        self._sockets: dict[str, Socket | None] = {}
+        self._names: dict[int, str] = {}  # by descriptor
+        self._due: dict[str, float] = {}
+        self._soonest = NEVER
+        self._stirred = dict.fromkeys(links)
+        self._waiting: anyio.CancelScope | None = None
+
+    def wake(self, name: str) -> None:
+        self._stirred[name] = None
+        if self._waiting:
+            self._waiting.cancel()
+            self._waiting = None
+
+    def served(self, name: str, now: float, seconds: float) -> None:
+        """It is named again when a message comes, after `wake`, or in so many seconds."""
+        link = self._links[name]
+        self._due[name] = due = min(now + seconds, link.tend(now))
+        self._soonest = min(self._soonest, due)
+        if (socket := link.socket) is None:
+            return
+        if socket is not self._sockets.get(name):
+            self._sockets[name], self._names[socket.fileno()] = socket, name
+            with suppress(FileExistsError):
+                self._epoll.register(socket.fileno(), select.EPOLLIN)
+        if readable(socket):  # the descriptor is edge-triggered
+            self._stirred[name] = None
+
+    async def wait(self) -> list[str]:
+        seconds = self._soonest - time.monotonic()
+        if self._stirred or seconds <= 0:
+            await anyio.sleep(0)
+        else:
+            with anyio.move_on_after(seconds) as self._waiting:
+                await anyio.wait_readable(self._epoll.fileno())
+            self._waiting = None
+        for fd, _ in self._epoll.poll(0):
+            self._stirred[self._names[fd]] = None
+        if (now := time.monotonic()) >= self._soonest:
+            self._stirred.update((name, None) for name, due in self._due.items() if due <= now)
+            self._soonest = min((due for due in self._due.values() if due > now), default=NEVER)
+        names, self._stirred = list(self._stirred), {}
+        return names
+
+    def close(self) -> None:
+        self._epoll.close()
