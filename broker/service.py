@@ -10,6 +10,7 @@ from prometheus_client import Counter, Gauge
 
 from broker.gate import Gate
 from broker.routes import Route, Routes
+from broker.targets import Targets
 from mesh.daemon.metrics import DROPPED
 from mesh.daemon.process import Context
 from mesh.folder import Folder, replace_file
@@ -29,12 +30,13 @@ _OWN_NAME = BROKER.encode()
 
 async def serve(context: Context) -> None:
     gate = Gate(context.folder)
-    broker = Broker(_listen(context.folder))
+    broker = Broker(_listen(context.folder), Targets(context.folder))
     context.ready()
     PEERS.set_function(lambda: len(broker.routes))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(gate.serve)
         tasks.start_soon(broker.serve)
+        tasks.start_soon(broker.targets.keep_saved)
         while True:
             await anyio.sleep(10)
             broker.routes.forget_silent(time.monotonic())
@@ -58,8 +60,9 @@ def _listen(folder: Folder) -> Socket:
 
 
 class Broker:
-    def __init__(self, socket: Socket) -> None:
+    def __init__(self, socket: Socket, targets: Targets) -> None:
         self._socket = socket
+        self.targets = targets
         self.routes = Routes()
 
     async def serve(self) -> None:
@@ -85,6 +88,7 @@ class Broker:
         else:
             self.routes.hear(sender, now)
             if head[1:] == _OWN_NAME:
+                self.targets.hear(sender.peer, frames[1])
                 self._tell(sender, Pong())
             elif recipient := self.routes.find(head[1:]):
                 self._put(recipient, sender.head, frames[1])

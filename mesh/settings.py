@@ -94,6 +94,7 @@ class Settings:
     )
     operators: tuple[str, ...] = _setting((), _names)
     metrics_address: str = _setting("127.0.0.1", _address)
+    metrics_port: int = _setting(0, _count(0, 65_531))
     log_level: str = _setting("info", _choice("debug", "info", "warning", "error"))
 
 

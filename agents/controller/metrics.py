@@ -1,15 +1,23 @@
 """The controller's metrics. The loop pushes them, so a scrape never waits for it."""
 
 from collections import Counter as Tally
-from typing import get_args
+from collections.abc import Iterable
+from heapq import nsmallest
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import REGISTRY, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
-from agents.controller.core import stuck
+from agents.controller.core import feed, orders, overview, reports, tally, usage
 from agents.controller.core.state import State
-from mesh.daemon.metrics import DROPPED, SECONDS, TIMEOUTS, series
-from mesh.model.nodes import Health
+from agents.controller.core.stored import Changes
+from agents.controller.core.totals import Use
+from mesh.daemon.metrics import DROPPED, SECONDS, TIMEOUTS, WAITING_HELP, series
 from mesh.model.states import ACTIVE, END_REASONS, WAITING
+
+# Writing series out takes the interpreter from the loop, so only this many nodes have their own.
+NODES_NAMED = 200
+_GAUGES_EVERY = 0.5
 
 LOCK_WAIT = series(
     Histogram(
@@ -23,13 +31,24 @@ LOCK_WAIT = series(
 COMMITS = Histogram("mesh_commit_seconds", "How long each commit took.", buckets=SECONDS)
 STORE_FAILURES = Counter("mesh_store_failures", "Writes to the store that failed.")
 
-_WRITABLE = Gauge("mesh_store_writable", "1 if the store takes writes.")
-_JOBS = series(Gauge("mesh_jobs", "Live jobs and tasks.", ["state"]), sorted(WAITING | ACTIVE))
-_STUCK = series(
-    Gauge("mesh_jobs_stuck", "Jobs past the deadline of their state.", ["state"]),
-    sorted(ACTIVE),
+_BATCH = Histogram(
+    "mesh_commit_records", "Records in each commit.", buckets=(2, 5, 10, 30, 100, 300, 1000, 10_000)
 )
-_NODES = series(Gauge("mesh_nodes", "Nodes, by health.", ["state"]), get_args(Health))
+_QUEUE_WAIT = series(
+    Histogram(
+        "mesh_queue_wait_seconds",
+        "From a job's submission, begin time or requeue to its placement.",
+        ["attempt"],
+        buckets=(0.01, 0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 86400, 7 * 86400),
+    ),
+    ["first", "later"],
+)
+_START = Histogram(
+    "mesh_start_latency_seconds",
+    "From an attempt's placement to its node's word that it has started.",
+    buckets=(*SECONDS, 30, 120),
+)
+_REFUSED = Counter("mesh_launches_refused", "Launches that a node refused.")
 _COUNTERS = {
     "timeout": TIMEOUTS,
     "dropped": DROPPED,
@@ -48,14 +67,126 @@ _COUNTERS = {
     },
 }
 
+# Each gauge's help and labels.
+_GAUGES = {
+    "mesh_store_writable": ("1 if the store takes writes.", []),
+    "mesh_scheduler_answers": ("1 if the controller hears the scheduler.", []),
+    "mesh_jobs": ("Live jobs and tasks.", ["queue", "state"]),
+    "mesh_jobs_waiting": (WAITING_HELP, ["reason"]),
+    "mesh_jobs_stuck": ("Jobs past the deadline of their state.", ["state"]),
+    "mesh_nodes": ("Nodes, by their state in `mesh nodes`.", ["state"]),
+    "mesh_nodes_faulty": ("Nodes that the controller drained for a fault.", []),
+    "mesh_heartbeat_interval_seconds": ("The time between a node's heartbeats.", []),
+    "mesh_heartbeat_age_seconds": ("The longest silence of any node that isn't lost.", []),
+    "mesh_cpus": ("CPUs: total, in_service or allocated.", ["share"]),
+    "mesh_memory_bytes": ("Memory: total, in_service or allocated.", ["share"]),
+    "mesh_gpus": ("GPUs: total, in_service or allocated.", ["share"]),
+    "mesh_node_up": ("1 if the node answers and can run jobs.", ["node"]),
+    "mesh_node_drained": ("1 if the node is drained or draining.", ["node"]),
+    "mesh_node_heartbeat_age_seconds": ("How long the node has been silent.", ["node"]),
+    "mesh_node_cpus": ("A node's CPUs: total or allocated.", ["node", "share"]),
+    "mesh_node_memory_bytes": ("A node's memory: total or allocated.", ["node", "share"]),
+    "mesh_node_gpus": ("A node's GPUs: total or allocated.", ["node", "share"]),
+}
+Reading = tuple[str, tuple[str, ...], float]  # a gauge, its labels' values, and its own
+
+
+class _Gauges(Collector):
+    """Replaced whole, so that a scrape sees one moment, and a removed node or queue goes."""
+
+    def __init__(self) -> None:
+        self.readings: list[Reading] = []
+        self.at = float("-inf")
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        families = {
+            name: GaugeMetricFamily(name, text, labels=labels)
+            for name, (text, labels) in _GAUGES.items()
+        }
+        for name, labels, value in self.readings:
+            families[name].add_metric(labels, value)
+        return families.values()
+
+
+_gauges = _Gauges()
+REGISTRY.register(_gauges)
+
+
+def committed(changes: Changes) -> None:
+    records = len(changes.jobs) + len(changes.steps) + len(changes.events) + len(changes.entries)
+    _BATCH.observe(records + len(changes.blobs) + len(changes.receipts))
+    for event in changes.events:
+        if event.event == "refused":
+            _REFUSED.inc()
+        elif event.event in ("placed", "started"):
+            job = changes.jobs[event.job]
+            attempt = job.attempts[event.attempt - 1]
+            if event.event == "started":
+                _START.observe(event.at - attempt.placed_at)
+            else:
+                which = "first" if attempt.number == 1 else "later"
+                _QUEUE_WAIT[which].observe(usage.wait(job, attempt))
+
 
 def publish(state: State) -> None:
     for (name, label), count in state.counted.items():
         _COUNTERS[name][label].inc(count)
     state.counted.clear()
-    _WRITABLE.set(not state.store_error)
-    health = Tally[str](contact.health for contact in state.contacts.values())
-    overdue = Tally[str](job.state for job in stuck.jobs(state))
-    for gauges, counts in (_JOBS, state.census), (_STUCK, overdue), (_NODES, health):
-        for label, gauge in gauges.items():
-            gauge.set(counts[label])
+    if abs(state.now - _gauges.at) >= _GAUGES_EVERY:
+        _gauges.at, _gauges.readings = state.now, readings(state)
+
+
+def readings(state: State) -> list[Reading]:
+    """Its cost follows the nodes and the queues, and not the jobs."""
+    return [*_of_jobs(state), *_of_cluster(state), *_of_nodes(state)]
+
+
+def _of_jobs(state: State) -> Iterable[Reading]:
+    totals = state.totals
+    for queue in state.queues:
+        for status in sorted(WAITING | ACTIVE):
+            yield "mesh_jobs", (queue, status), totals.jobs[queue, status]
+    for reason in tally.REASONS:
+        yield "mesh_jobs_waiting", (reason,), totals.reasons[reason]
+    for status in sorted(ACTIVE):
+        yield "mesh_jobs_stuck", (status,), totals.stuck_states[status]
+
+
+def _of_cluster(state: State) -> Iterable[Reading]:
+    nodes, contacts = state.nodes.values(), state.contacts
+    yield "mesh_store_writable", (), not state.store_error
+    yield "mesh_scheduler_answers", (), feed.scheduler_answers(state)
+    counts = Tally(overview.node_state(node, contacts[node.name]) for node in nodes)
+    for status in overview.NODE_STATES:
+        yield "mesh_nodes", (status,), counts[status]
+    faulty = sum(node.drain.author == "controller" for node in nodes if node.drain)
+    yield "mesh_nodes_faulty", (), faulty
+    heard = (contact.heard for contact in contacts.values() if contact.health != "lost")
+    yield "mesh_heartbeat_age_seconds", (), state.listening - min(heard, default=state.listening)
+    yield "mesh_heartbeat_interval_seconds", (), orders.interval(state)
+    for resource, room in overview.capacity(state).items():
+        name = "mesh_memory_bytes" if resource == "mem" else f"mesh_{resource}"
+        yield name, ("total",), room["total"]
+        yield name, ("in_service",), room["in_service"]
+        yield name, ("allocated",), room["allocated"]
+
+
+def _of_nodes(state: State) -> Iterable[Reading]:
+    """Those that are down for no stated reason come first, and then the drained."""
+    contacts = state.contacts
+    ranked = (
+        (1 if node.drain else 2 if contacts[name].health == "up" else 0, len(name), name)
+        for name, node in state.nodes.items()
+    )
+    for _, _, name in nsmallest(NODES_NAMED, ranked):
+        node, contact, use = state.nodes[name], contacts[name], state.totals.used.get(name, Use())
+        yield "mesh_node_up", (name,), contact.health == "up"
+        yield "mesh_node_drained", (name,), node.drain is not None
+        yield "mesh_node_heartbeat_age_seconds", (name,), reports.silence(state, contact)
+        for gauge, total, allocated in (
+            ("mesh_node_cpus", node.cpus, use.cpus),
+            ("mesh_node_memory_bytes", node.mem, use.mem),
+            ("mesh_node_gpus", len(node.gpus), use.gpus),
+        ):
+            yield gauge, (name, "total"), total
+            yield gauge, (name, "allocated"), allocated

@@ -117,6 +117,7 @@ class Service:
         finally:
             metrics.LOCK_WAIT["store"].observe(self.store.lock_wait)
         self._stopping = self.core.state.stopping
+        metrics.committed(result.changes)
         return True
 
     def _restart(self) -> Controller:

@@ -12,7 +12,7 @@ import anyio
 from prometheus_client import Gauge
 
 from agents.common.framed import Framed
-from agents.node import hardware
+from agents.node import hardware, metrics
 from agents.node.core import Command, NodeCore
 from agents.node.launcher_link import LauncherLink
 from mesh.daemon.metrics import DROPPED, TIMEOUTS
@@ -80,6 +80,7 @@ class _Host:
     def greet(self, hello: Hello) -> None:
         inventory = hardware.inventory(self._context.settings, hello["containment"])
         log.info("found the launcher", extra={"pid": hello["pid"], "jobs": len(hello["attempts"])})
+        metrics.watch_launcher(hello["pid"])
         commands = os.fsencode(self._context.folder.bin)
         for node in self._links:
             self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory, commands)

@@ -7,9 +7,8 @@ import time
 from prometheus_client import Gauge, Histogram
 
 from agents.scheduler.core import Scheduler
-from mesh.daemon.metrics import FAULTS, SECONDS, series
+from mesh.daemon.metrics import FAULTS, SECONDS, WAITING_HELP, series
 from mesh.daemon.process import Context
-from mesh.model.states import WAIT_REASONS
 from mesh.protocol import SCHEDULER
 from mesh.transport.link import Link
 
@@ -18,18 +17,18 @@ log = logging.getLogger(__name__)
 TURNS = Histogram("mesh_scheduling_seconds", "How long each turn took.", buckets=SECONDS)
 STRANDED = Gauge("mesh_jobs_stranded", "Jobs that fit on free nodes and that no policy holds.")
 WAITING = series(
-    Gauge("mesh_jobs_waiting", "Jobs that wait for the scheduler, by reason.", ["reason"]),
-    WAIT_REASONS,
+    Gauge("mesh_jobs_waiting", WAITING_HELP, ["reason"]), Scheduler(0).waiting_by_reason()
 )
 
 _PAUSE = 0.25
 _PUBLISH = 2.0
+_PUBLISH_SHARE = 0.05  # of the time, at most: the audit is a second pass over all that waits
 
 
 async def serve(context: Context) -> None:
     link = Link(context.folder, SCHEDULER)
     core = Scheduler(secrets.randbits(62))
-    published_at = 0.0
+    publish_at = 0.0
     while True:
         arrived = link.receive()
         now = time.monotonic()
@@ -38,10 +37,11 @@ async def serve(context: Context) -> None:
                 for sender, message in arrived:
                     core.receive(sender, message, now)
                 link.send(core.turn(now))
-            if core.ready and now - published_at >= _PUBLISH:
-                published_at = now
+            if core.ready and now >= publish_at:
                 context.ready()
+                began = time.monotonic()
                 _publish(core)
+                publish_at = began + max(_PUBLISH, (time.monotonic() - began) / _PUBLISH_SHARE)
         except Exception:
             # It holds nothing that a new snapshot doesn't bring back.
             FAULTS.inc()

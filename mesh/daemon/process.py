@@ -59,7 +59,7 @@ def run(name: str, args: argparse.Namespace, service: Service) -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         held = claim.take(f"{folder.run}/{name}.lock", f"the {name} of {folder.path}")
         logs.start(name, chosen.log_level, args.log)
-        _serve_metrics(held, chosen.metrics_address)
+        _serve_metrics(held, getattr(args, "role", name), chosen)
         log.info("started", extra={"pid": os.getpid(), "version": __version__})
         gc.freeze()  # what was imported needn't be walked again
         anyio.run(_until_stopped, service, Context(name, folder, chosen, held))
@@ -69,8 +69,9 @@ def run(name: str, args: argparse.Namespace, service: Service) -> int:
     return 0
 
 
-def _serve_metrics(held: int, address: str) -> None:
-    port = metrics.serve(address, claim.read_facts(held).get("port", 0))
+def _serve_metrics(held: int, role: str, chosen: Settings) -> None:
+    address = chosen.metrics_address
+    port = metrics.serve(address, role, chosen.metrics_port, claim.read_facts(held).get("port", 0))
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
     claim.write_facts(held, {"pid": os.getpid(), "port": port, "metrics_url": url})
@@ -80,6 +81,7 @@ async def _until_stopped(service: Service, context: Context) -> None:
     failure: MeshError | OSError | None = None
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_stop_on_signal, tasks.cancel_scope)
+        tasks.start_soon(metrics.watch_loop)
         tasks.start_soon(_stop_without_folder, tasks.cancel_scope, context.folder)
         try:
             await service(context)

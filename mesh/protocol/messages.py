@@ -30,8 +30,18 @@ class Tagged(Struct, tag=True, tag_field="t", omit_defaults=True, gc=False):
 # The broker.
 
 
+class Endpoint(Value, frozen=True):
+    """Where a process serves its metrics."""
+
+    address: str
+    port: int
+    process: int  # random, and the same for all the nodes that the process serves
+
+
 class Ping(Tagged):
     """The broker answers whatever is addressed to it with a Pong."""
+
+    metrics: Endpoint | None = None
 
 
 class Pong(Tagged):

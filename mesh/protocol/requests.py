@@ -2,6 +2,8 @@
 
 from typing import Literal, Required, TypedDict
 
+from mesh.protocol.watching import Usage
+
 
 class GroupAsk(TypedDict, total=False):
     """See `mesh.model.resources.Group`. The queue fills in `cpus` and `mem` where absent."""
@@ -323,4 +325,6 @@ VERBS: dict[str, tuple[Class, type]] = {
     "nodes": ("list", Nothing),  # a list of NodeViews
     "shares": ("list", Nothing),  # a list of ShareViews, depth-first
     "trace": ("list", Page),
+    "usage": ("list", Usage),
+    "overview": ("list", Nothing),  # an Overview
 }

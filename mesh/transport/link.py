@@ -11,7 +11,7 @@ import zmq
 from mesh.daemon import metrics
 from mesh.folder import Folder
 from mesh.protocol import BROKER
-from mesh.protocol.messages import Letter, Message, Peer, Ping
+from mesh.protocol.messages import Joined, Letter, Message, Peer, Ping
 from mesh.transport import keys, wire
 from mesh.transport.sockets import MORE, NOW, Socket, new_socket, readable, wait_readable, writable
 
@@ -22,6 +22,7 @@ _RETRY = 0.05  # the first pause between tries to reach the broker
 _QUIET = 1.5  # silence after which the broker is pinged
 _PING_AGAIN = 0.5
 _PATIENCE = 4.0  # silence after which the connection is made anew
+_ANNOUNCE = 60.0  # between repeats of where this process serves its metrics
 _RECEIVE_BYTES = 16 << 20
 
 
@@ -44,6 +45,7 @@ class Link:
         self._retry = _RETRY
         self._patience = _PATIENCE
         self._renew_at = 0.0
+        self._announce_at = 0.0
 
     def receive(self, limit: int = 500) -> list[tuple[Peer, Message]]:
         """What has arrived, up to `limit` batches."""
@@ -64,6 +66,8 @@ class Link:
             if malformed:
                 metrics.DROPPED["malformed"].inc(malformed)
                 log.warning("dropped a malformed message", extra={"sender": sender.name})
+            if sender.role == "broker" and any(isinstance(each, Joined) for each in messages):
+                self._announce_at = 0.0
             arrived += [(sender, message) for message in messages]
         return arrived
 
@@ -118,6 +122,9 @@ class Link:
         if self._heard or (self._socket and readable(self._socket)):
             self._heard, self._retry, self._patience = False, _RETRY, _PATIENCE
             self._ping_at, self._renew_at = now + _QUIET * self.pace, now + _PATIENCE * self.pace
+            if now >= self._announce_at:
+                self._announce_at = now + _ANNOUNCE
+                self.send([(BROKER, Ping(metrics.endpoint()))])
         elif now >= self._ping_at or (self._connected and not was):
             if now >= self._renew_at and (was or not self._connected):
                 self._connect(now)

@@ -20,6 +20,7 @@ from agents.controller.core import (
     reservations,
     steps,
     stuck,
+    tally,
 )
 from agents.controller.core.feed import Subscription
 from agents.controller.core.refusals import Refusals
@@ -89,6 +90,7 @@ class Controller:
         self._saved: Changes | None = None
         self._heard_at = self._ticked_at = self._pinged_at = now
         _load(state, snapshot)
+        tally.recount(state, state.jobs)
 
     def receive(self, sender: Peer, message: Message, now: float) -> None:
         state = self.state
@@ -137,6 +139,7 @@ class Controller:
             self._tick(wall)
         queueing.settle(state)
         self._subscription.flush(state)
+        tally.update(state)
 
         while state.ordered:
             state.ordered.pop().orders = None

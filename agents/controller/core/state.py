@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from agents.controller.core.stored import Archive, Changes, Entry, Meta, TaskRow
+from agents.controller.core.totals import Totals
 from mesh.model import ranges
 from mesh.model.jobs import Event, Job, Spec, Step, StepSpec
 from mesh.model.nodes import Expected, Health, Node
@@ -106,6 +107,7 @@ class State:
         self.unvouched: set[int] = set()  # attached jobs whose command may have died with us
         self.queued: Counter[tuple[str, str, str]] = Counter()  # live tasks by queue, user, account
         self.census: Counter[str] = Counter()  # live tasks by state
+        self.totals = Totals()
         self.refusals: dict[tuple[str, Request], str] = {}  # a cache, by queue
         self.reasons: dict[Kind, tuple[str, str]] = {}  # the scheduler's
         self.scheduler_heard = 0.0  # on the listening clock
