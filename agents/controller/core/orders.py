@@ -11,13 +11,14 @@ RESEND_AFTER = 1.0
 _ORDERS_BYTES = 4 << 20
 _BURST_BYTES = 64 << 20  # of one wide launch at a time; the other nodes get it with the resend
 _HEARTBEATS_A_SECOND = 100  # from all nodes together
+_LONGEST_INTERVAL = 20.0  # well within the silence after which the broker forgets a peer
 _SHUTDOWN_GRACE = 5.0
 
 
 def interval(state: State) -> float:
     """Between a node's heartbeats."""
     stretched = max(state.settings.heartbeat, len(state.nodes) / _HEARTBEATS_A_SECOND)
-    return min(stretched, state.settings.node_lost_after / 6)
+    return min(stretched, state.settings.node_lost_after / 6, _LONGEST_INTERVAL)
 
 
 def new(state: State, node: str, session: int, clock: float) -> Orders:
