@@ -24,6 +24,8 @@ _OPTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
         "account": ("ACCOUNT", "the account that its usage counts against"),
         "array": ("INDEXES", "a task for each index: 1-100, 0-15:4, 1,3,7; %%50 runs 50 at once"),
         "comment": ("TEXT", "a note that `mesh show` prints"),
+        "mail-on": ("EVENTS", "send mail on any of begin,end,fail"),
+        "mail-to": ("ADDRESSES", "where mail goes (default: your user name)"),
         "key": ("KEY", "submitting again with the same key makes no second job"),
         "no-requeue": (None, "never start it again by itself, as when its node is lost"),
         "dry-run": (None, "say when it would start, and submit nothing"),

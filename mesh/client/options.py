@@ -30,6 +30,8 @@ class SubmitOptions(_Shared, total=False):
     error: Word | None
     chdir: Word | None
     env: Mapping[str, str] | Mapping[bytes, bytes] | None
+    mail_on: str | Sequence[str] | None
+    mail_to: str | None
     hold: bool
     requeue: bool
     reservation: str | None

@@ -30,6 +30,8 @@ _PLAIN: values.Converters = {
     "account": values.label,
     "reservation": values.label,
     "comment": values.label,
+    "mail_to": values.label,
+    "mail_on": values.mail_events,
     "time": values.duration,
     "array": values.array,
     "input": values.path,

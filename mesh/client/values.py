@@ -209,6 +209,13 @@ def names(value: object) -> list[str]:
     return [label(word) for word in dict.fromkeys(words) if word]
 
 
+def mail_events(value: object) -> list[str]:
+    events = [name.lower() for name in names(value)]
+    if unknown := [name for name in events if name not in ("begin", "end", "fail")]:
+        raise InvalidError(f"{quoted(unknown[0])} is not an event. Choose from begin, end, fail.")
+    return events
+
+
 def hosts(value: object) -> list[str]:
     text = ",".join(_strings(value))
     return hostlist.expand(text) if text else []
