@@ -21,7 +21,9 @@ _LONGEST_FRAME = 64 << 20
 _READ_BYTES = 512 << 10
 _CONGESTED = 1 << 20
 _FULL = 4 << 20
-_FRAMES_A_TURN = 64  # so that a burst of starts delays no end and no time limit
+# So that a burst of starts delays no end and no time limit.
+_FRAMES_A_TURN = 256
+_STARTS_A_TURN = 16
 
 
 class Link:
@@ -137,14 +139,16 @@ class Link:
             return
         ended = not self._whole_frame() and not self._receive(self._agent)
         messages = []
+        starts = 0
         for _ in range(_FRAMES_A_TURN):
-            if not (size := self._whole_frame()):
+            if starts == _STARTS_A_TURN or not (size := self._whole_frame()):
                 break
             with memoryview(self._inbox) as inbox:
                 body = bytes(inbox[4:size])
             del self._inbox[:size]
             try:
-                messages.append(marshal.loads(body))
+                messages.append(message := marshal.loads(body))
+                starts += isinstance(message, tuple) and message[:1] == ("start",)
             except (ValueError, TypeError, EOFError) as error:
                 log("error", "message_dropped", error=str(error))
         self._handle(messages)

@@ -13,7 +13,7 @@ from agents.launcher.loop import READ, WRITE, Callback, Loop
 from agents.launcher.task import Task
 from mesh.protocol.launcher import Key, Part
 from mesh.protocol.lines import Merge
-from mesh.protocol.steps import credit_for
+from mesh.protocol.steps import sender_for
 from mesh.protocol.window import CHUNK, CREDIT, Frame, Receiver, Sender
 
 _HELD = 64 << 10  # of each task
@@ -68,7 +68,7 @@ class Output:
 
     def __init__(self, loop: Loop, wire: Wire, number: int, part: Part, tasks: list[Task]) -> None:
         self._loop, self._wire = loop, wire
-        self.sender = Sender(credit=credit_for(part["nodes"]))
+        self.sender = sender_for(part["nodes"])
         io = dict(part["io"])
         self._width = len(str(part["size"] - 1)) if io.get("label") else 0
         self._raw_terminal = "rows" in io

@@ -11,10 +11,13 @@ from agents.launcher.pmi import Pmi
 from agents.launcher.task import Task
 from agents.launcher.terminal import resize
 from mesh.protocol.launcher import End, Key, Part
-from mesh.protocol.steps import ERRORS, INPUT, NEWS, ORDERS, OUTPUT, Control, credit_for
+from mesh.protocol.steps import ERRORS, INPUT, NEWS, ORDERS, OUTPUT, Control
 from mesh.protocol.window import NEVER
 
 _PATIENCE = 2.0  # for a stopped step's output to make progress
+_PATIENCE_A_NODE = 0.01
+# For each node of the step. In a wide one, short tasks then say all they have in one message.
+_HELD_BACK = 0.001
 
 
 class Streams:
@@ -32,14 +35,17 @@ class Streams:
         wire = partial(Wire, loop, link, key)
         self.input = Input(loop, wire(INPUT), tasks)
         self._outputs = {fd: Output(loop, wire(fd), fd, part, tasks) for fd in (OUTPUT, ERRORS)}
-        self._control = Control(credit_for(part["nodes"]))
+        self._control = Control(part["nodes"])
         self._news, self._orders = wire(NEWS), wire(ORDERS)
         self._senders = {fd: output.sender for fd, output in self._outputs.items()}
         self._senders[NEWS] = self._control.sender
         self._pmi = Pmi(loop, key, part, tasks, self._say)
+        self._patience = _PATIENCE + part["nodes"] * _PATIENCE_A_NODE
         self._then: Callback | None = None
         self._give_up_at = NEVER
         self._hurried = False
+        for sender in self._senders.values():
+            sender.hold_until(time.monotonic() + part["nodes"] * _HELD_BACK)
         sizes = part["tasks"], part["size"], part["node_index"], part["nodes"]
         self._say(b"hello", part["first_rank"], *sizes)
 
@@ -105,7 +111,7 @@ class Streams:
 
     def _wait_anew(self) -> None:
         if self._then and self._hurried:
-            self._give_up_at = time.monotonic() + _PATIENCE
+            self._give_up_at = time.monotonic() + self._patience
         self._check()
 
     def _check(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mesh.protocol import VERSION
-from mesh.protocol.steps import ERRORS, INPUT, NEWS, ORDERS, OUTPUT, Control, credit_for
+from mesh.protocol.steps import ERRORS, INPUT, NEWS, ORDERS, OUTPUT, Control, sender_for
 from mesh.protocol.window import NEVER, Receiver, Sender
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ class Part:
 
     def greeted(self, numbers: list[bytes]) -> None:
         self.first_rank, self.tasks, self.size, self.index, self.nodes = map(int, numbers)
-        self.control.sender = Sender(credit=credit_for(self.nodes))
+        self.control.sender = sender_for(self.nodes)
 
     def hear(self, fd: int, kind: str, offset: int, data: bytes, now: float) -> list[list[bytes]]:
         """Gives the news that the frame completes."""

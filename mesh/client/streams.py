@@ -12,8 +12,17 @@ from mesh.client import blocking
 from mesh.client.parts import Part, addressed
 from mesh.client.sinks import Sink
 from mesh.client.world import World
-from mesh.protocol.steps import ERRORS, EVERY_TASK, NEWS, NO_TASK, OUTPUT, credit_for, line
-from mesh.protocol.window import CHUNK, NEVER, Sender
+from mesh.protocol.steps import (
+    ERRORS,
+    EVERY_TASK,
+    NEWS,
+    NO_TASK,
+    OUTPUT,
+    credit_for,
+    line,
+    sender_for,
+)
+from mesh.protocol.window import CHUNK, NEVER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -198,10 +207,9 @@ class Streams:
             self._warn(f"attempt {parts[0].place[2]} gets only the input that is left.")
         for part in self._readers:
             part.input = None
-        credit = credit_for(len(parts))
-        self._readers, self._read_size = parts, min(CHUNK, credit // 2)
+        self._readers, self._read_size = parts, min(CHUNK, credit_for(len(parts)) // 2)
         for part in parts:
-            part.input = Sender(credit=credit)
+            part.input = sender_for(len(parts))
             part.input.write(behind.unacknowledged if behind else b"")
             part.input.closed = self._input_ended
             self._stirred[part] = None

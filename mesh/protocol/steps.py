@@ -50,11 +50,15 @@ def credit_for(nodes: int) -> int:
     return max(1 << 10, min(CREDIT, _ALL_WINDOWS // nodes))
 
 
+def sender_for(nodes: int) -> Sender:
+    return Sender(credit=credit_for(nodes), crowd=nodes)
+
+
 class Control:
     """One end of ORDERS and NEWS."""
 
-    def __init__(self, credit: int = CREDIT) -> None:
-        self.sender = Sender(credit=credit)
+    def __init__(self, nodes: int = 1) -> None:
+        self.sender = sender_for(nodes)
         self.receiver = Receiver()
         self._unsent: deque[memoryview] = deque()  # so that many nodes can share one long text
         self._closing = False

@@ -17,6 +17,7 @@ NEVER = float("inf")
 
 _FIRST_PROBE = 0.2
 _LAST_PROBE = 1.6
+_PROBES_A_SECOND = 250  # from a whole crowd: answers that are only slow must not bring on a flood
 # Short frames keep this far apart, so that a flood of tiny writes isn't a flood of messages.
 # In a bulk transfer, which a full frame shows, they wait longer for company.
 _GATHER = 0.004
@@ -26,7 +27,10 @@ _GATHER_BULK = 0.02
 class Sender:
     """Keeps what isn't acknowledged. Call `take` after every change, and again at `due`."""
 
-    def __init__(self, *, announce: bool = False, credit: int = CREDIT, chunk: int = CHUNK) -> None:
+    def __init__(
+        self, *, announce: bool = False, credit: int = CREDIT, chunk: int = CHUNK, crowd: int = 1
+    ) -> None:
+        """`crowd` is how many senders share the path. The more, the slower each is to probe."""
         self.acked = 0
         self.closed = False
         self._credit = credit
@@ -34,7 +38,7 @@ class Sender:
         self._kept = bytearray()  # starts at `acked`
         self._length = 0
         self._next = 0
-        self._pause = _FIRST_PROBE
+        self._first_pause = self._pause = max(_FIRST_PROBE, crowd / _PROBES_A_SECOND)
         self._probe_at = -NEVER if announce else NEVER
         self._short_at = -NEVER
 
@@ -60,6 +64,10 @@ class Sender:
         self._kept += data
         self._length += len(data)
 
+    def hold_until(self, when: float) -> None:
+        """A short frame waits until then for company, or for the end."""
+        self._short_at = when
+
     def close(self) -> None:
         self.closed = True
 
@@ -83,7 +91,7 @@ class Sender:
             self._next += 1
         elif now >= self._probe_at:
             frame = ("end" if self.closed else "data", self._length, b"")
-            self._pause = min(2 * self._pause, _LAST_PROBE)
+            self._pause = max(self._first_pause, min(2 * self._pause, _LAST_PROBE))
         else:
             return None
         self._probe_at = now + self._pause
@@ -99,7 +107,7 @@ class Sender:
             del self._kept[: offset - self.acked]
             self.acked = offset
             self._next = max(self._next, offset)
-            self._pause = _FIRST_PROBE
+            self._pause = self._first_pause
             self._probe_at = now + self._pause
         if self.acked == self._next:
             self._probe_at = NEVER
