@@ -1,10 +1,11 @@
-"""Show all that is known of a job: its request, its files and each attempt.
+"""Show all that is known of a job: its request, its files, each attempt and each step.
 
 An array is summed up as one. With --json, one id gives an object and several give a list.
 
 Examples:
   mesh show 12
   mesh show --json 12_7
+  mesh show 12.0
 """
 
 from __future__ import annotations
@@ -15,14 +16,14 @@ import shlex
 from mesh.cli import output, selection
 from mesh.client import Client
 from mesh.model.hostlist import compress
-from mesh.model.text import from_bytes
+from mesh.model.text import counted, from_bytes
 from mesh.model.units import format_duration, format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mesh.protocol.views import AttemptView, JobDetail
+    from mesh.protocol.views import AttemptView, JobDetail, StepView
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +33,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     client = Client()
-    jobs = [client.call("show", {"id": job}) for job in selection.ids(args)]
+    jobs = [
+        client.call("job" if "." in job else "show", {"id": job}) for job in selection.ids(args)
+    ]
     if args.json:
         output.json(jobs[0] if len(args.ids) == 1 else jobs)
         return 0
     for job in jobs:
         if job is not jobs[0]:
             output.lines([""])
-        output.fields([*_standing(job), *_request(job), *_attempts(job)])
+        if "step" in job:
+            output.fields(_step(job))
+        else:
+            output.fields([*_standing(job), *_request(job), *_attempts(job), *_steps(client, job)])
     return 0
 
 
@@ -101,3 +107,35 @@ def _attempt(attempt: AttemptView) -> str:
             f", peak memory {format_size(attempt['peak_mem'])})" if attempt["peak_mem"] else ")"
         )
     return words
+
+
+def _steps(client: Client, job: JobDetail) -> Iterator[tuple[str, str]]:
+    """Of its last attempt."""
+    ask = {"jobs": [job["number"]]}
+    while job["steps"]:
+        page = client.call("steps", ask)
+        for step in page["steps"]:
+            words = f"{step['name']}, {_layout(step)}" if step["slots"] else step["name"]
+            yield f"Step {step['step']}", f"{words}: {step['reason'] or step['state']}"
+        if not page["next"]:
+            return
+        ask["after"] = page["next"]
+
+
+def _layout(step: StepView) -> str:
+    tasks = counted(sum(slot["tasks"] for slot in step["slots"]), "task")
+    return f"{tasks} on {compress(slot['node'] for slot in step['slots'])}"
+
+
+def _step(step: StepView) -> Iterator[tuple[str, str]]:
+    yield "Step", step["id"]
+    yield "Name", step["name"]
+    yield "State", step["state"]
+    yield "Reason", step["reason"]
+    yield "Exit code", "" if step["exit_code"] is None else str(step["exit_code"])
+    yield "Tasks", _layout(step) if step["slots"] else ""
+    yield "Started", output.moment(step["started_at"])
+    yield "Ended", output.moment(step["ended_at"])
+    yield "Elapsed", "" if step["started_at"] is None else format_duration(step["elapsed"])
+    yield "CPU time", f"{step['cpu_time']:.2f} s" if step["cpu_time"] else ""
+    yield "Peak memory", format_size(step["peak_mem"]) if step["peak_mem"] else ""

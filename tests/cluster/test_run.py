@@ -5,43 +5,21 @@ import hashlib
 import os
 import pty
 import random
-import select
 import signal
 import subprocess
 import sys
 import termios
 import threading
-from contextlib import contextmanager
 from subprocess import PIPE
 
 import psutil
 import pytest
 
+from tests.support.attached import DEADLINE, read_until, running, shell
 from tests.support.cluster import MESH
 from tests.support.waiting import alive, until
 
-DEADLINE = 60
 TIDY = "trap 'echo last; exit 0' TERM INT HUP; echo $MESH_JOB_ID; while :; do sleep 0.05; done 2>&-"
-
-
-def heed_signals():
-    """A test run in the background or under nohup inherits some ignored."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
-@contextmanager
-def running(cluster, *words, **options):
-    options = {"stdout": PIPE, "stderr": PIPE, "preexec_fn": heed_signals} | options
-    with cluster.spawn("run", *words, **options) as command:
-        try:
-            yield command
-        finally:
-            command.kill()
-
-
-def shell(cluster, script, *options, **more):
-    return cluster.mesh("run", *options, "--", "sh", "-c", script, check=False, **more)
 
 
 def only_job(cluster):
@@ -52,14 +30,6 @@ def only_job(cluster):
 def full(pipe):
     waiting = fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))
     return int.from_bytes(waiting, sys.byteorder) > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) // 2
-
-
-def read_until(fd, text):
-    seen = b""
-    while text not in seen:
-        assert select.select([fd], [], [], DEADLINE)[0], seen
-        seen += os.read(fd, 4096)
-    return seen
 
 
 def test_output_errors_and_status_are_the_jobs(cluster):
