@@ -130,7 +130,6 @@ class Pmi:
                 code = fields.get(b"exitcode", b"")[:11]
                 number = int(code) if code.removeprefix(b"-").isdigit() else 1
                 self._say(b"abort", task.rank, number % 256 or 1)
-                self._hang_up(task)
             case _ if command in _UNSERVED:
                 answer = b"%s rc=1 msg=not_supported" % _UNSERVED[command]
             case _ if line.strip() == b"endcmd":  # the last line of a request to spawn

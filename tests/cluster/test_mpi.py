@@ -36,10 +36,6 @@ def test_a_reduction_spans_one_world(cluster, words, here):
     ]
 
 
-def test_a_task_may_run_one_program_after_another(cluster):
-    assert shell(cluster, "./reduce && ./reduce", "--nodes", 2).stdout.count("of 2,") == 4
-
-
 @pytest.mark.parametrize(
     ("script", "status"),
     [

@@ -39,7 +39,8 @@ def read_until(fd, text):
     seen = b""
     while text not in seen:
         assert poller.poll(DEADLINE * 1000), seen
-        assert (more := os.read(fd, 4096)), seen
+        more = os.read(fd, 4096)
+        assert more, seen
         seen += more
     return seen
 
