@@ -1,4 +1,4 @@
-"""Short jobs on a real cluster whose agents are killed and frozen.
+"""Short jobs on a real cluster whose agents are killed and frozen, and launchers killed.
 
 python -m tests.soak.run [--jobs N] [--seed S]
 """
@@ -18,7 +18,7 @@ from random import Random
 from mesh.errors import UnavailableError
 from tests.soak import audit, work
 from tests.support.cluster import Cluster
-from tests.support.waiting import until
+from tests.support.waiting import alive, until
 
 NODES = ["n1", "n2", "n3"]
 _AGENTS = ["broker", "controller", "scheduler", "login", *NODES]
@@ -46,10 +46,22 @@ def _lose(cluster, _, node):
         until(lost, f"{node} to be lost")
 
 
+def _kill_launcher(cluster, _, node):
+    """Its agent starts another, unasked."""
+
+    def serving():
+        pid = cluster.agent(node)["launcher_pid"]
+        return pid and alive(pid)
+
+    until(serving, f"{node} to have a launcher")
+    cluster.kill(node, "launcher_pid")
+    until(serving, f"{node} to have a new launcher")
+
+
 def _faults(random, jobs):
     """Every fault at least once, however few the jobs."""
     deck = [(fault, agent) for fault in (_kill, _freeze) for agent in _AGENTS]
-    deck += [(_lose, node) for node in NODES]
+    deck += [(fault, node) for fault in (_lose, _kill_launcher) for node in NODES]
     more = random.choices(deck, k=max(0, jobs // _JOBS_A_FAULT - len(deck)))
     return random.sample(deck + more, len(deck) + len(more))
 
