@@ -94,7 +94,7 @@ def ended_on(state: State, job: Job, found: Outcome, source: str) -> None:
         attempt.found = found
         if found.code != "refused" and found.exit_code is not None:
             _started(state, job)  # the end may have overtaken the report of the start
-    elif found.code != "node_lost":
+    elif found.code not in ("node_lost", "time_limit"):
         found = replace(found, reason=f"on {found.node}: {found.reason}")
     if not attempt.open:
         _end(state, job, attempt, source)
@@ -104,7 +104,8 @@ def ended_on(state: State, job: Job, found: Outcome, source: str) -> None:
 
 def _end(state: State, job: Job, attempt: Attempt, source: str) -> None:
     assert attempt.found
-    outcome = _outcome(attempt.stop, attempt.found)
+    spec = state.spec(job)
+    outcome = _outcome(attempt.stop, attempt.found, bool(spec.argv or spec.script))
     elapsed = attempt.found.elapsed
     if attempt.found.code == "node_lost" and attempt.started_at is not None and not elapsed:
         elapsed = state.now - attempt.started_at
@@ -117,7 +118,7 @@ def _end(state: State, job: Job, attempt: Attempt, source: str) -> None:
     _charge(state, job, attempt, outcome)
 
     final: JobState | None = END_REASONS[outcome.code]
-    if final is None or (outcome.code == "node_lost" and state.spec(job).requeue):
+    if final is None or (outcome.code == "node_lost" and spec.requeue):
         _requeue(state, job, outcome)
         return
     job.exit_code, job.signal = outcome.exit_code, outcome.signal
@@ -125,11 +126,11 @@ def _end(state: State, job: Job, attempt: Attempt, source: str) -> None:
     state.counted["ended", outcome.code] += 1
 
 
-def _outcome(stop: Outcome | None, found: Outcome) -> Outcome:
-    """A stop explains the end, unless the job had already ended by itself."""
+def _outcome(stop: Outcome | None, found: Outcome, has_command: bool) -> Outcome:
+    """A stop explains the end, unless the job's command had already ended by itself."""
     if stop is None:
         return found
-    by_itself = found.code not in ("cancelled", "shutdown", "refused", "node_lost")
+    by_itself = has_command and found.code not in ("cancelled", "shutdown", "refused", "node_lost")
     # A command may well fail because another of its nodes did.
     collateral = stop.code in ("node_lost", "out_of_memory") and found.code != "success"
     if by_itself and stop.code != "rerun" and not collateral:

@@ -61,7 +61,7 @@ def _size(spec: StepSpec, usable: list[Slot], fits: dict[str, int]) -> tuple[int
     if spec.tasks:
         return spec.tasks, min(count, spec.tasks)
     if spec.tasks_per_node or spec.nodes:
-        count = count or len(usable)
+        count = count or max(1, len(usable))
         return count * (spec.tasks_per_node or 1), count
     return max(1, sum(min(slot.tasks, fits[slot.node]) for slot in usable)), count
 

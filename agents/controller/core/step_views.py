@@ -40,16 +40,9 @@ def _find(state: State, job: Job, number: int) -> Step | None:
     first = number == 0 and state.spec(job).step and not job.tasks
     if step is None and not first:
         raise NotFoundError(f"job {job.label} has no step {number}. `mesh show` lists its steps.")
-    # A refused first step is tried again with the next attempt.
-    if (
-        first
-        and step
-        and step.outcome
-        and step.outcome.code == "refused"
-        and job.state not in ENDED
-    ):
-        return None
-    return step
+    # An attempt that was refused is made again, and its first step with it.
+    stop = job.current and job.current.stop
+    return None if first and stop and stop.code == "refused" else step
 
 
 def named(state: State, job: Job, number: int) -> StepView:
@@ -59,6 +52,8 @@ def named(state: State, job: Job, number: int) -> StepView:
     row = view(state, job, Step(job.id, job.attempt, number, b"", job.submitted_at), spec.name)
     row["state"], row["exit_code"] = status(state, job, number), job.exit_code
     row["reason_code"], row["reason"] = reasons.of(state, job, job.state)
+    if job.state == "starting":
+        row["reason_code"], row["reason"] = "resources", row["reason"] or "its job is starting"
     return row
 
 

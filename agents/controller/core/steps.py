@@ -147,6 +147,8 @@ def ended_on(state: State, job: Job, step: Step, found: Outcome) -> None:
 
 
 def _cause(step: Step, found: Outcome) -> Outcome:
+    if found.code == "time_limit":  # no one node's doing
+        return found
     named = len(step.slots) > 1 and found.reason and found.node not in found.reason.split()
     return replace(found, reason=f"on {found.node}: {found.reason}") if named else found
 
@@ -169,7 +171,7 @@ def _close(state: State, step: Step, found: Outcome) -> None:
 def _end(state: State, job: Job, step: Step, source: str, *, with_job: bool = False) -> None:
     outcome = step.outcome or Outcome("cancelled")
     # As with an attempt, a stop explains the end unless the tasks had all ended by themselves.
-    if step.stop and (outcome.code not in _OWN_ENDS or step.stop.code in _OWN_ENDS):
+    if step.stop and outcome.code not in _OWN_ENDS:
         exited = outcome if step.stop.exit_code is None else step.stop
         outcome = replace(
             outcome,
@@ -195,9 +197,11 @@ def _end(state: State, job: Job, step: Step, source: str, *, with_job: bool = Fa
 def _end_job(state: State, job: Job, step: Step, outcome: Outcome, with_job: bool) -> None:
     """The job was only there for this step."""
     attempt = job.attempts[-1]
-    if attempt.stop:
+    if attempt.stop and outcome.code in _OWN_ENDS:
+        attempt.stop = outcome  # the stop came too late
+    elif attempt.stop:
         attempt.stop = replace(attempt.stop, exit_code=outcome.exit_code, signal=outcome.signal)
     elif not with_job:
-        if outcome.code == "refused" and len(step.slots) > 1:
-            outcome = replace(outcome, code="launch_failed")  # tasks may have run on the others
+        if outcome.code == "refused" and (len(step.slots) > 1 or attempt.steps > 1):
+            outcome = replace(outcome, code="launch_failed")  # other tasks may have run
         attempts.stop(state, job, outcome, "controller", "cleaning up")

@@ -1,0 +1,44 @@
+"""What a controller knows is the same after it has reloaded its store."""
+
+import msgspec
+import pytest
+
+from agents.controller.service import Service
+from agents.controller.store.sqlite import SqliteStore, StoreError
+from mesh.protocol.messages import Call, Peer
+from mesh.settings import Settings
+from tests.controller.rig import ROOT, Rig, submission
+
+
+class Store(SqliteStore):
+    fails = ""
+
+    def commit(self, epoch, changes):
+        if self.fails != "before":
+            super().commit(epoch, changes)
+        if self.fails:
+            raise StoreError("disk I/O error")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "stopping"),
+    [("", "before", True), ("after", "", True), ("before", "", False)],
+)
+def test_a_shutdown_outlasts_a_failed_commit_if_it_was_stored(first, second, stopping):
+    store = Store(":memory:", "test")
+    service = Service("mesh.db", Settings(), 0, lambda _: None, lambda *_: store)
+    calls = (first, "shutdown", {}), (second, "submit", submission())
+    for number, (store.fails, verb, ask) in enumerate(calls[: 1 + bool(second)]):
+        body, epoch = msgspec.msgpack.encode(ask), service.core.state.epoch
+        call = Call(number, ROOT, verb, verb, body, epoch, service.now() + 600)
+        service.core.receive(Peer("login", "login"), call, service.now())
+        service.turn()
+    assert service.core.state.store_error
+    assert service.core.state.stopping == stopping
+
+
+def test_a_user_who_leaves_their_last_account_leaves_no_entry():
+    rig = Rig()
+    for action in ("add", "remove"):
+        rig.call("change_account", ROOT, action=action, account="root", user="ana")
+    assert rig.controller.state.members == {}
