@@ -9,7 +9,7 @@ from tests.simulation.world import require
 
 
 class Command:
-    def __init__(self, users, login, caller, verb, ask, key):
+    def __init__(self, users, login, caller, verb, ask, key, then):
         self.caller = caller
         self.verb = verb
         self.ask = ask
@@ -17,6 +17,7 @@ class Command:
         self.waiting = False  # only now may the request take effect
         self.took_effect_in = None  # which try
         self.tries = 0
+        self._then = then  # given the answer
         self._users = users
         self._world = users.world
         self._login = login
@@ -42,7 +43,11 @@ class Command:
         self._end(code, frame["message"])
         if not code:
             require(not self.key or self.took_effect_in, "acknowledged means stored", self.key)
-            self._users.answered(self, msgspec.msgpack.decode(frame["body"]))
+            self._world.seen[f"done {self.verb}"] += 1
+            view = msgspec.msgpack.decode(frame["body"])
+            self._users.answered(self, view)
+            if self._then:
+                self._then(view)
 
     def _connect(self, number):
         if not self.waiting or number != self.tries:

@@ -2,6 +2,9 @@
 
 from functools import partial
 
+from mesh.protocol import CONTROLLER
+from tests.simulation.users import OPERATOR
+
 _MISHAPS = [
     "crash before a commit",
     "crash after a commit",
@@ -26,11 +29,13 @@ class Faults:
             self._commit_mishap,
             self._full_store,
             self._clock_step,
+            self._shutdown,
         ]
         at_nodes = [
             partial(self._crash, nodes),
             partial(self._freeze, nodes),
             self._partition,
+            self._one_way_partition,
             self._congestion,
             self._overtaking,
             self._launcher_death,
@@ -55,6 +60,11 @@ class Faults:
         if self._world.chance(0.08):
             self._world.later(self._random.random() * 0.01, self.strike)
 
+    def follow_part(self):
+        """One node has just started its part of a step, and the others may not have."""
+        if self._world.chance(0.2):
+            self._world.later(self._random.random() ** 3 * 0.3, self.strike)
+
     def end(self):
         world = self._world
         world.note("faults end")
@@ -76,7 +86,9 @@ class Faults:
             cure()
 
     def _pick(self, what, among):
-        process = self._random.choice(among)
+        # Steps are brief, so a node that has one is the likelier victim.
+        busy = [n for n in among if n in self._nodes and any(key[3:] for key in n.launcher.live)]
+        process = self._random.choice(among + busy * 3)
         self._world.note(what.format(process.peer.role), process.name)
         return process
 
@@ -96,6 +108,27 @@ class Faults:
         cuts = {(process.name, way) for way in ways}
         self._world.cut_off |= cuts
         self._spell(partial(self._world.cut_off.difference_update, cuts))
+
+    def _one_way_partition(self):
+        """Both ends still hear the broker."""
+        others = [each for each in self._others if each.name != CONTROLLER]
+        process = self._pick("one-way partition", self._nodes * 2 + others)
+        cut = self._random.choice([(CONTROLLER, process.name), (process.name, CONTROLLER)])
+        self._world.cut_off.add(cut)
+        self._spell(partial(self._world.cut_off.discard, cut))
+
+    def _shutdown(self):
+        """`mesh down`, which doesn't wait for ever, and then `mesh up`."""
+        self._users.ask(OPERATOR, "shutdown", {})
+        self._spell(self._restart_all)
+
+    def _restart_all(self):
+        self._world.note("restart of all")
+        for node in self._nodes:
+            node.launcher.shut_down()
+        for process in self._world.processes.values():
+            process.crash()
+            self._world.later(self._random.random() * 0.3, process.start)
 
     def _congestion(self):
         self._world.note("congestion")

@@ -47,7 +47,7 @@ class Run:
 def _end(code, exit_code=None, elapsed=0.0):
     return End(
         code=code,
-        reason=code.replace("_", " "),
+        reason="" if code == "success" else code.replace("_", " "),
         exit_code=exit_code,
         signal=exit_code - 128 if exit_code and exit_code > 128 else None,
         elapsed=elapsed,

@@ -24,10 +24,12 @@ class Ledger:
         self.past = Past()
         self.nodes_may_be_lost = True
         self.on_placement = []  # each is called with the job
+        self.on_part = []
         self._world = world
         self._specs = {}
         self._dependencies = {}  # by job, as its owner wrote them
         self._reruns = Counter()  # by job or array
+        self._shut_down = None  # the last life of the controller that was told to
         self._given_up = set()  # keys whose node was lost before it told their end
         self._finishes = defaultdict(set)  # by job: the exit codes that "finish" gave it
 
@@ -50,6 +52,8 @@ class Ledger:
         self.runs[key] = run
         node, number, attempt, *step = key
         job = self.jobs[number]
+        for action in self.on_part if step else ():
+            action()
         if not step and not run.holds_only:
             first, *others = (slot.node for slot in job.attempts[attempt - 1].slots)
             last = node == first and all((each, number, attempt) in self.runs for each in others)
@@ -68,10 +72,11 @@ class Ledger:
         elif run := self.runs.get(key):
             require(run.end, "a node is freed only by its own end, or its loss", key)
 
-    def known_end(self, key):
-        """How it truly ended, if it ran and the controller could be told."""
+    def told_ends(self, key):
+        """What the controller may have been told: the true end, or None for nothing."""
         run = self.runs.get(key)
-        return run.end if run and not run.erased and key not in self._given_up else None
+        end = run and run.end
+        return [end, None] if end and (run.erased or key in self._given_up) else [end]
 
     def committed(self, store, changes):
         commands = [self._took_effect(key) for _, key in changes.receipts]
@@ -106,6 +111,8 @@ class Ledger:
                     action(job)
         # Only now, since a turn places jobs before it serves writes.
         for each in commands:
+            if each.verb == "shutdown":
+                self._shut_down = self._world.processes[CONTROLLER].service
             if each.verb == "update" and "dependency" in each.ask:
                 self._dependencies[parse_id(each.ask["id"]).job] = each.ask["dependency"]
 
@@ -161,7 +168,7 @@ class Ledger:
                 self._check_end(job, attempt, keys[0])
 
     def _check_end(self, job, attempt, first):
-        outcome, spec, end = attempt.outcome, self.spec(job), self.known_end(first)
+        outcome, spec, ends = attempt.outcome, self.spec(job), self.told_ends(first)
         self._world.seen[f"outcome {outcome.code}"] += 1
         require(
             self.nodes_may_be_lost or outcome.code != "node_lost",
@@ -169,17 +176,21 @@ class Ledger:
             job,
         )
         if spec.argv:
-            true = outcome.exit_code == (end["exit_code"] if end else None)
-            true = true and not (end and outcome.code == "refused")
+            true = outcome.exit_code in [end and end["exit_code"] for end in ends]
+            true = true and not (first in self.runs and outcome.code == "refused")
         elif spec.step and (step := self.steps.find(job.id, attempt.number, 0)):
-            true, end = outcome.exit_code == step.outcome.exit_code, step
+            true, ends = outcome.exit_code == step.outcome.exit_code, step
+            if step.outcome.code in ("success", "exit_code"):
+                true = true and outcome.code == step.outcome.code
         else:
             true = outcome.exit_code in {None, *self._finishes[job.label]}
         true = true and (outcome.code != "success" or outcome.exit_code == 0)
-        require(true, "a recorded end is true", job, end)
+        require(true, "a recorded end is true", job, ends)
 
     def _check_placement(self, old, job, before):
         whole = before[job.array or job.id]  # as the turn found it
+        serving = self._world.processes[CONTROLLER].service is not self._shut_down
+        require(serving, "nothing starts between a shutdown and a restart", job)
         if old is None:
             require(ranges.contains(whole.tasks.pending, job.index), "only pending jobs start", job)
         else:

@@ -86,13 +86,14 @@ class Scenario:
                 world.later(at + random.random() * 0.03, self.faults.strike)
         for _ in range(random.randint(0, 4)):
             world.later(random.uniform(0.2, seconds), self.faults.strike)
-        self.ledger.on_placement = [self.users.follow, self.faults.follow]
+        self.ledger.on_placement = [self.users.follow, self.users.steps.follow, self.faults.follow]
+        self.ledger.on_part = [self.faults.follow_part]
         world.run_for(seconds + 0.1)
-        self.ledger.on_placement = []
+        self.ledger.on_placement, self.ledger.on_part = [], []
         self.faults.end()
 
     def calm(self):
-        self.world.run_for(1.0)  # for what users had already set their minds on
+        self.world.run_for(3.0)  # for what users had already set their minds on
         for _ in range(_PATIENCE):
             self.world.run_for(1.0)
             if not (unsettled := self._unsettled()):
@@ -106,12 +107,22 @@ class Scenario:
         require(stored == self.ledger.jobs, "no acknowledged job is lost", stored)
         for job in stored.values():
             require(job.state in ENDED, "every job ends", job)
-            require(job.tasks or (job.code and job.reason), "every end has a reason", job)
+            explained = job.code == "success" or (job.code and job.reason)
+            require(job.tasks or explained, "every end has a reason", job)
             recount.check_history(self.store, job)
+        self.users.steps.check_exits()
 
     def _tidy(self):
-        """The operator undoes holds, drains and limits, so that no job has cause to wait."""
+        """The operator undoes whatever gives a job cause to wait, and ends idle allocations."""
         state = self.controller.state
+        if state.stopping and not any(job.current for job in state.jobs.values()):
+            self.controller.crash()
+            self.controller.start()
+            return
+        for job in state.jobs.values():
+            spec = state.spec(job)
+            if job.state == "running" and not (job.tasks or spec.argv or spec.attachment):
+                self.users.ask(OPERATOR, "finish", {"id": job.label, "exit_code": 0})
         held = [j for j in state.jobs.values() if j.state == "held" or (j.tasks and j.tasks.held)]
         for job in held:
             require(all(reasons.of(state, job, "held")), "a held job has a reason", job)
@@ -133,7 +144,7 @@ class Scenario:
         if state.jobs:
             return state.jobs
         left = state.dependents, state.namesakes, state.singletons, state.avoid, state.attached
-        left += state.steps, state.passing, state.tasks
+        left += state.steps, state.passing, state.tasks, state.unvouched, state.standings
         if any(left) or state.store_error or not self.scheduler.core.ready:
             return "the controller's tables or the scheduler", left
         for node in self.nodes:

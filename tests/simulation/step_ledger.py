@@ -1,6 +1,7 @@
 """Holds every committed step to what its parts truly did."""
 
 from collections import Counter
+from itertools import product
 
 import msgspec
 
@@ -8,6 +9,18 @@ from mesh.model.jobs import StepSpec
 from tests.simulation.world import require
 
 _OWN_ENDS = ("success", "exit_code")
+
+
+def _broken_promise(outcome, ends):
+    """`ends` has one for each part, or None where none was told."""
+    if ends and all(end and end["code"] in _OWN_ENDS for end in ends):
+        worst = max(end["exit_code"] for end in ends)
+        true = (outcome.code, outcome.exit_code) == (_OWN_ENDS[bool(worst)], worst)
+        return "" if true else "a step that nothing stopped ends as its worst task"
+    if outcome.code == "success":
+        return "a step succeeds only if every task did"
+    codes = [None, *(end["exit_code"] for end in ends if end)]
+    return "" if not ends or outcome.exit_code in codes else "a recorded end is true"
 
 
 class StepLedger:
@@ -59,15 +72,9 @@ class StepLedger:
         require(outcome and not step.open, "a step ends on all of its nodes", step)
         require(outcome.code == "success" or outcome.reason, "every end has a reason", step)
         self._world.seen[f"step {outcome.code}"] += 1
-        ends = [self._ledger.known_end(key) for key in keys]
-        if ends and all(end and end["code"] in _OWN_ENDS for end in ends):
-            worst = max(end["exit_code"] for end in ends)
-            true = (outcome.code, outcome.exit_code) == (_OWN_ENDS[bool(worst)], worst)
-            require(true, "a step that nothing stopped ends as its worst task", step, ends)
-        else:
-            require(outcome.code != "success", "a step succeeds only if every task did", step, ends)
-            codes = [None, *(end["exit_code"] for end in ends if end)]
-            require(not keys or outcome.exit_code in codes, "a recorded end is true", step, ends)
+        told = [self._ledger.told_ends(key) for key in keys]
+        broken = [_broken_promise(outcome, ends) for ends in product(*told)]
+        require(not all(broken), broken[0], step, told)
 
     def _check_within(self, job, attempt):
         steps = [s for s in self.by_job.get(job, {}).values() if s.attempt == attempt.number]

@@ -45,7 +45,10 @@ def first_failure():
 @pytest.mark.parametrize(
     ("mutate", "promises"),
     [
-        (without_the_attempt_check, ["a recorded start is true", "a recorded end is true"]),
+        (
+            without_the_attempt_check,
+            ["a recorded start is true", "a recorded end is true", "freed only by its own end"],
+        ),
         (without_the_resend, ["everything settles"]),
         (sending_before_the_commit, ["acknowledged means stored", "a launch rests on a commit"]),
     ],

@@ -12,7 +12,12 @@ from tests.simulation.scenario import simulate
 BATCH = 50
 MUST_HAPPEN = {
     *("lost", "repeated", "delayed", "partition", "broker outage", "clock step", "reboot"),
-    *("congestion", "overtaking"),
+    *("congestion", "overtaking", "one-way partition", "restart of all", "interruption"),
+    *("part", "refused part", "step waits", "signal", "outcome shutdown", "outcome detached"),
+    *(f"step {code}" for code in ("success", "exit_code", "launch_failed", "refused", "detached")),
+    *(f"step {code}" for code in ("cancelled", "time_limit", "node_lost", "launcher_died")),
+    *(f"done {verb}" for verb in ("start_step", "finish", "signal", "watch", "wait", "steps")),
+    *(f"done {verb}" for verb in ("configure", "change_account", "shutdown")),
     *(f"{role} crash" for role in ("controller", "scheduler", "login", "node")),
     *(f"{role} freeze" for role in ("controller", "scheduler", "login", "node", "launcher")),
     *(f"{what} {when} a commit" for what in ("crash", "failure") for when in ("before", "after")),

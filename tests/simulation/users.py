@@ -6,10 +6,12 @@ from mesh.model import ranges
 from mesh.model.states import ENDED
 from mesh.protocol.messages import Caller
 from tests.simulation.commands import Command
+from tests.simulation.step_users import StepUsers
 from tests.simulation.world import require
 
 OPERATOR = Caller(0, 0, "root")
 _USERS = [Caller(1001, 1001, "ana"), Caller(1002, 1002, "ben")]
+_ACCOUNTS = ["chem", "phys"]
 _CONDITIONS = ["after", "afterok", "afternotok", "afterany"]
 
 
@@ -28,23 +30,28 @@ class Users:
         self._known = []  # (id, owner, size of the array) of acknowledged jobs
         actions = [self._cancel, self._hold, self._release, self._rerun, self._update]
         actions += [self._drain, self.change_queue, self._reserve, self._read]
+        self.steps = StepUsers(self, ledger, logins, nodes)
+        actions += [self._configure, self._change_account, *self.steps.actions]
         self._actions = [self._submit, *actions]
-        self._weights = [6, *(random.choice([0, 1, 1, 4]) for _ in actions)]
+        self._weights = [9, *(random.choice([0, 1, 1, 4]) for _ in actions)]
         self._impatience = random.choice([0.0, 0.1, 0.4])
 
     def act(self):
         [action] = self._random.choices(self._actions, self._weights)
         (action if self._known else self._submit)()
 
-    def ask(self, caller, verb, ask, login=None):
+    def ask(self, caller, verb, ask, login=None, then=None):
         key = f"k{next(self._keys)}"
         if verb == "submit":
             ask["comment"] = key  # by which the ledger tells whose job it is
         login = login or self._random.choice(self._logins)
-        command = Command(self, login, caller, verb, ask, key)
+        command = Command(self, login, caller, verb, ask, key, then)
         self._ledger.commands[key] = command
         self.open += 1
         command.begin()
+
+    def owner(self, job):
+        return self._ledger.commands[self._ledger.spec(job).comment].caller
 
     def answered(self, command, view):
         ledger = self._ledger
@@ -53,6 +60,10 @@ class Users:
             require(view["number"] == number, "a key names one job", command.key, view)
             tasks = ledger.jobs[number].tasks
             self._known.append((number, command.caller, ranges.size(tasks.indexes) if tasks else 0))
+            self.steps.submitted(command, view)
+        elif command.verb in ("start_step", "job", "watch", "steps"):
+            for each in view.get("steps", [view]):
+                self.steps.check_view(each)
         elif command.verb == "history":
             times = [event["at"] for event in view["events"]]
             require(times and times == sorted(times), "history is in order", view)
@@ -61,10 +72,14 @@ class Users:
         elif command.verb == "jobs":
             for row in view["jobs"]:
                 if row["state"] in ENDED | {"pending", "held"}:
-                    require(row["reason"] and row["reason_code"], "there is always a reason", row)
+                    words = row["reason"] or row["reason_code"] == "success"
+                    require(words and row["reason_code"], "there is always a reason", row)
         elif command.verb == "wait" and view["done"]:
             [name] = command.ask["ids"]
-            require(ledger.past.met("afterany", name), "a wait ends only after its job", name)
+            if "." in name:
+                self.steps.check_wait(name)
+            else:
+                require(ledger.past.met("afterany", name), "a wait ends only after its job", name)
 
     def _submit(self, reservation=""):
         random, chance = self._random, self.world.chance
@@ -101,10 +116,13 @@ class Users:
         if reservation:
             ask["reservation"] = reservation
         caller, login = random.choice(_USERS), random.choice(self._logins)
-        if chance(0.08):  # `mesh run`, which goes away at some point
+        if chance(0.08):  # tied to a command, which goes away at some point
             ask["channel"], connection = random.randbytes(16), next(self.connections)
             login.attach(connection, caller, ask["channel"])
             self.world.later(random.random() * 4, login.hang_up, connection)
+        if chance(0.05):
+            ask["account"] = random.choice(_ACCOUNTS)
+        self.steps.vary(ask, caller, login)
         self.ask(caller, "submit", ask, login)
 
     def _soon(self):
@@ -197,6 +215,35 @@ class Users:
         usual = {"enabled": True, "started": True, "max_running": 0, "max_queued": 0}
         ask = {"action": "set", "name": "batch", "fields": usual | fields}
         self.ask(OPERATOR, "change_queue", ask)
+
+    def _configure(self):
+        random, names = self._random, [*self._nodes, "never"]
+        fields = random.choice([{"max_running": 1}, {"max_running": 0}, {"no such field": 1}])
+        ask = {
+            "queues": [
+                {"action": random.choice(["create", "delete"]), "name": "spare", "fields": {}},
+                {"action": "set", "name": "batch", "fields": fields},
+            ][random.randint(0, 1) :],
+            "features": {random.choice(names): [random.choice(["old", "new"])]},
+            "drains": {random.choice(names): "repairs"} if self.world.chance(0.3) else {},
+            "dry_run": self.world.chance(0.2),
+        }
+        self.ask(OPERATOR, "configure", ask)
+
+    def _change_account(self):
+        random = self._random
+        account, user = random.choice(_ACCOUNTS), random.choice(_USERS).user
+        self.ask(OPERATOR, "change_account", {"action": "add", "account": account})
+        changes = [
+            {"action": "add", "user": user, "default": True},
+            {"action": "set", "user": user, "usage": 1000.0},
+            {"action": "set", "parent": random.choice(_ACCOUNTS), "shares": random.randint(0, 9)},
+            {"action": "remove", "user": user},
+            {"action": "remove"},
+        ]
+        for change in changes[0], random.choice(changes):
+            ask = {"account": account, **change}
+            self.world.later(random.random() ** 2 * 3, self.ask, OPERATOR, "change_account", ask)
 
     def _reserve(self):
         name = f"r{next(self._keys)}"

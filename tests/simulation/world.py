@@ -32,7 +32,7 @@ class World:
         self.processes = {}
         self.broker_up = True
         self.congested = False  # then every message is late
-        self.cut_off = set()  # of (name, "in" or "out")
+        self.cut_off = set()  # of (name, "in" or "out"), or of (sender, recipient)
         self.loss = self.repetition = self.lateness = 0.0
         self._events = []
         self._order = count()
@@ -93,7 +93,7 @@ class World:
 
     def _deliver(self, sender, recipient, body):
         process = self.processes[recipient]
-        if process.alive and (recipient, "in") not in self.cut_off:
+        if process.alive and self.cut_off.isdisjoint([(recipient, "in"), (sender.name, recipient)]):
             messages, malformed = wire.messages(body)
             require(not malformed, "every message can be decoded", sender.name, body)
             if self.trace:
