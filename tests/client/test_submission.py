@@ -171,7 +171,8 @@ def test_any_value_is_refused_or_makes_a_valid_request(option, value):
 def test_the_types_match_what_is_taken_and_returned():
     assert options.SubmitOptions.__annotations__.keys() == submission.OPTIONS.keys()
     assert options.UpdateOptions.__annotations__.keys() == submission.UPDATES.keys()
-    assert {"id", *submission.UPDATES} == requests.Update.__annotations__.keys()
+    for_dialects = {"groups", "loose", "requeue", "output", "error", "labels", "mail_to", "mail_on"}
+    assert {"id", *submission.UPDATES, *for_dialects} == requests.Update.__annotations__.keys()
     for name in ("Job", "Node", "Event", "Why"):
         fields = getattr(views, f"{name}View").__annotations__
         assert getattr(mesh, name).__annotations__.keys() == fields.keys()
