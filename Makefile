@@ -26,6 +26,8 @@ bench: .venv/runs
 	$(BIN)/python -m benchmarks.throughput $(BENCH)
 	$(BIN)/python -m benchmarks.latency $(BENCH)
 	$(BIN)/python -m benchmarks.scheduling $(BENCH)
+	$(BIN)/python -m benchmarks.launch $(BENCH)
+	$(BIN)/python -m benchmarks.streams $(BENCH)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobmesh needs Python 3.11 or later: make PYTHON=python3.11")'

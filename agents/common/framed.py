@@ -9,6 +9,8 @@ from anyio.abc import TaskGroup
 from mesh.protocol import MAX_MESSAGE_BYTES
 
 _FRAME_DEADLINE = 60.0  # for the rest of a frame that has begun
+_BUFFER = 1 << 20  # a wait costs far more than a copy, so a stream's whole window passes at once
+_SCRATCH = memoryview(bytearray(_BUFFER))
 
 
 class OversizeError(ValueError):
@@ -18,6 +20,7 @@ class OversizeError(ValueError):
 class Framed:
     def __init__(self, sock: socket.socket, tasks: TaskGroup) -> None:
         sock.setblocking(False)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
         self._socket = sock
         self._tasks = tasks
         self._incoming = bytearray()
@@ -37,7 +40,7 @@ class Framed:
                         await anyio.wait_readable(self._socket)
                 else:
                     await anyio.wait_readable(self._socket)
-                data = self._socket.recv(1 << 18)
+                data = _SCRATCH[: self._socket.recv_into(_SCRATCH)]
             except BlockingIOError:
                 continue
             except (ConnectionError, anyio.ClosedResourceError):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 20
 _RETRY_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 3600
 
@@ -41,6 +41,7 @@ class Connection:
         self._incoming = bytearray()
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
         try:
+            self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _READ_BYTES)
             with socket_address(path) as address:
                 self._socket.connect(address)
         except OSError:
