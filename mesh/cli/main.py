@@ -39,6 +39,8 @@ SECTIONS = {
         "up": "start a cluster on this machine",
         "down": "stop it",
         "status": "show its agents and their health",
+        "top": "watch its nodes, queues and throughput",
+        "report": "sum up usage, waits and efficiency",
         "nodes": "list nodes",
         "node": "drain, resume or change nodes",
         "queue": "list, create, change or delete queues",
