@@ -93,7 +93,8 @@ def graph(
 def page(uid: str, title: str, about: str, lines: Sequence[Sequence[Panel]]) -> model.Dashboard:
     """The panels of each line share its width."""
     others = dashboard.DashboardLink("jobmesh").type(model.DashboardLinkType.DASHBOARDS)
-    others.build().placement = None  # in sight, where the SDK would put the links in a menu
+    # In sight, where the SDK would put the links in a menu.
+    others.build().placement = None  # type: ignore[assignment]
     source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     built = (
         dashboard.Dashboard(f"jobmesh: {title}")
