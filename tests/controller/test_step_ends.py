@@ -99,3 +99,12 @@ def test_a_refused_first_step_is_tried_again_only_if_nothing_else_ran(others, at
     rig.nodes["n1"].ended(("n1", 1, 1, 0), _end("refused", None))
     rig.advance(3)
     assert rig.job(job)["attempt"] == attempts
+
+
+def test_a_job_ends_as_its_failed_step_did_though_a_node_is_lost_while_it_is_stopped():
+    rig = Rig(nodes=2, node_lost_after=6)
+    job = run(rig, 2)
+    rig.silent.add("n2")
+    rig.end_on("n1", "1.0", 127, "launch_failed")
+    rig.advance(7)
+    assert ending(rig, job) == ending(rig, "1.0") == ("failed", 127)

@@ -114,6 +114,7 @@ def node_is_done(state: State, job: Job, found: Outcome) -> None:
     """Its attempt is over on that node, and so is any step that the node didn't report."""
     why = _as_cause(found)
     last = len(job.attempts[-1].open) == 1
+    first = state.steps.get(job.id, {}).get(0) if state.spec(job).step else None
     for step in list(state.steps.get(job.id, {}).values()):
         if found.node in step.open:
             _close(state, step, why)
@@ -123,6 +124,10 @@ def node_is_done(state: State, job: Job, found: Outcome) -> None:
             continue
         if not step.open:
             _end(state, job, step, found.node, with_job=True)
+    # Its tasks on other nodes had exited, which says more than this node's end does.
+    outcome = first.outcome if first and first.ended_at is not None else None
+    if first and outcome and outcome.exit_code is not None:
+        _end_job(state, job, first, outcome, with_job=False)
 
 
 def _as_cause(end: Outcome) -> Outcome:
