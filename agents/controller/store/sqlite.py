@@ -14,6 +14,8 @@ from mesh.model.jobs import Event, Job, Step
 from mesh.model.states import ENDED
 
 _BUSY_SECONDS = 1.0  # nothing else should write; an administrator's sqlite3 shell might
+# For this long after a start, since a step of the wall clock during a restart ages them all.
+_SPARE_RECEIPTS = 3600.0
 _BALLAST = 256 << 10
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -36,6 +38,7 @@ class SqliteStore:
     def __init__(self, path: str, cluster: str) -> None:
         """`cluster` is the id to give a new store."""
         self.lock_wait = 0.0  # of the last write
+        self._prune_from: float | None = None
         self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
         try:
             self._db.execute("PRAGMA journal_mode = WAL")
@@ -65,6 +68,7 @@ class SqliteStore:
 
     def begin_epoch(self) -> None:
         """Fences off any earlier controller, and proves that there is room to work."""
+        self._prune_from = None
         with self._transaction():
             self._db.execute("UPDATE meta SET ballast = zeroblob(?)", [_BALLAST])
         with self._transaction():
@@ -100,6 +104,8 @@ class SqliteStore:
                         for key, each in changes.receipts.items()
                     ],
                 )
+            self._prune_from = self._prune_from or changes.meta.clock + _SPARE_RECEIPTS
+            if changes.receipts and changes.meta.clock > self._prune_from:
                 db.execute(
                     "DELETE FROM receipts WHERE rowid IN"
                     " (SELECT rowid FROM receipts WHERE keep_until < ? LIMIT 1000)",
