@@ -1,8 +1,8 @@
 """The socket to the agent. It never blocks, and holds a bounded amount for a frozen one."""
 
+import _socket  # `socket` would load libraries that every fork then pays for
 import marshal
 import os
-import socket
 import struct
 import time
 from collections import deque
@@ -33,8 +33,8 @@ class Link:
         self._loop = loop
         self._greeting = greeting
         self._handle = handle
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._agent: socket.socket | None = None
+        self._listener = _socket.socket(_socket.AF_UNIX)
+        self._agent: _socket.socket | None = None
         self._scratch = memoryview(bytearray(64 << 10))
         self._inbox = bytearray()
         self._outbox: deque[bytes | memoryview] = deque()
@@ -90,7 +90,7 @@ class Link:
             callback()
         self._loop.watch(self._agent.fileno(), READ | (WRITE if self._outbox else 0), self._read)
 
-    def _write(self, agent: socket.socket) -> None:
+    def _write(self, agent: _socket.socket) -> None:
         while self._outbox:
             try:
                 sent = agent.sendmsg(islice(self._outbox, 512))
@@ -110,11 +110,11 @@ class Link:
         if self._agent is not None:
             # Reading now gives what it has sent and then the end, even if it lives on.
             with suppress(OSError):
-                self._agent.shutdown(socket.SHUT_RDWR)
+                self._agent.shutdown(_socket.SHUT_RDWR)
             self._loop.unwatch(self._listener.fileno())
             return
         try:
-            agent, _ = self._listener.accept()
+            agent = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
         except BlockingIOError:
             return
         except OSError as error:
@@ -123,13 +123,13 @@ class Link:
             self._loop.call_by(time.monotonic() + 1, self.serve)
             return
         pid, uid, _ = struct.unpack(
-            "iII", agent.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            "iII", agent.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
         )
         if uid not in (0, os.geteuid()):
             agent.close()
             return
         agent.setblocking(False)
-        agent.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CONGESTED)
+        agent.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _CONGESTED)
         self._agent = agent
         log("info", "agent_connected", pid=pid)
         self.send(self._greeting())
@@ -157,7 +157,7 @@ class Link:
         elif ended or int.from_bytes(self._inbox[:4]) > _LONGEST_FRAME:
             self._drop(self._agent)
 
-    def _receive(self, agent: socket.socket) -> bool:
+    def _receive(self, agent: _socket.socket) -> bool:
         """False at the end of the connection, once nothing was left to read."""
         taken = 0
         while taken < _READ_BYTES:
@@ -180,7 +180,7 @@ class Link:
         size = 4 + int.from_bytes(self._inbox[:4])
         return size if len(self._inbox) >= size else 0
 
-    def _drop(self, agent: socket.socket) -> None:
+    def _drop(self, agent: _socket.socket) -> None:
         self._loop.unwatch(agent.fileno())
         agent.close()
         self._agent = None

@@ -17,6 +17,7 @@ from mesh.protocol.steps import sender_for
 from mesh.protocol.window import CHUNK, CREDIT, Frame, Receiver, Sender
 
 _HELD = 64 << 10  # of each task
+_END_AGAIN = 0.5
 
 
 class Wire:
@@ -160,6 +161,7 @@ class Input:
         self._unopened = set(self._pipes)
         self._written = 0  # to all of them
         self._closed = False
+        self._type_at = 0.0
 
     def open(self, task: Task) -> None:
         """Only after the exec, so that a launch which is refused has used up no input."""
@@ -177,6 +179,7 @@ class Input:
 
     def close(self) -> None:
         self._closed = True
+        self._loop.cancel(self._write)
         while self._pipes:
             self._pipes.popitem()[1].close()
 
@@ -206,12 +209,20 @@ class Input:
                     pipe.mid_line = rest[count - 1] not in b"\r\n"
                     left -= count
                 if receiver.ended and not left:
-                    if pipe.task.terminal is not None:
-                        terminal.end_input(pipe.fd, mid_line=pipe.mid_line)
-                    return False
+                    if pipe.task.terminal is None:
+                        return False
+                    self._type_the_end(pipe)
             except BlockingIOError:
                 left = 1
             except OSError:
                 return False
         self._loop.watch(pipe.fd, WRITE if left else 0, self._write)
         return True
+
+    def _type_the_end(self, pipe: _Pipe) -> None:
+        """Again and again: a terminal's end counts once, and is lost if its mode changes."""
+        if (now := time.monotonic()) >= self._type_at:
+            self._type_at = now + _END_AGAIN
+            terminal.end_input(pipe.fd, mid_line=pipe.mid_line)
+            pipe.mid_line = False
+        self._loop.call_by(self._type_at, self._write)

@@ -4,9 +4,9 @@ Launches that arrive together take each step together. The pages that the launch
 two forks are copied each time, so it touches few.
 """
 
+import _socket
 import os
 import resource
-import socket
 from collections.abc import Callable
 
 from agents.launcher import failures, terminal
@@ -110,9 +110,9 @@ class Spawn:
                 task.pipes[standard], theirs[standard] = ends
         if start["uid"] != os.geteuid():
             for fd in theirs.values():
-                os.fchown(fd, start["uid"], start["gid"])  # or the job couldn't open /dev/stdout
+                os.fchown(fd, start["uid"], -1)  # or the job couldn't open /dev/stdout
         if serves_pmi(start):
-            task.pipes[PMI_FD], theirs[PMI_FD] = (end.detach() for end in socket.socketpair())
+            task.pipes[PMI_FD], theirs[PMI_FD] = (end.detach() for end in _socket.socketpair())
             self._keep(task.pipes[PMI_FD], theirs[PMI_FD])
         return theirs
 

@@ -31,5 +31,5 @@ def take_control(fd: int) -> None:
 
 def end_input(fd: int, *, mid_line: bool) -> None:
     """As a user would: Ctrl-D, which in mid-line only sends the line."""
-    with suppress(termios.error):
+    with suppress(termios.error, OSError):
         os.write(fd, termios.tcgetattr(fd)[6][termios.VEOF] * (1 + mid_line))

@@ -22,12 +22,16 @@ if TYPE_CHECKING:
     Result = bytes | OSError
 
 _BACKGROUND_PAUSE = 0.2
+_PIPE_BYTES = 64 << 10
 
 
 def read(most: int) -> bytes:
     while True:
         try:
-            return os.read(0, most)
+            data = os.read(0, most)
+            if len(data) == _PIPE_BYTES < most:
+                _widen(most)
+            return data
         except BlockingIOError:
             _await(0, select.POLLIN)
         except OSError as error:
@@ -35,6 +39,15 @@ def read(most: int) -> bytes:
             if error.errno != errno.EIO or os.tcgetpgrp(0) == os.getpgrp():
                 raise
             time.sleep(_BACKGROUND_PAUSE)
+
+
+def _widen(size: int) -> None:
+    """A full pipe is the bottleneck of a bulk transfer."""
+    import fcntl
+
+    with suppress(OSError):
+        if fcntl.fcntl(0, fcntl.F_GETPIPE_SZ) < size:
+            fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, size)
 
 
 def write(pieces: list[tuple[int, list[bytes]]]) -> bytes:

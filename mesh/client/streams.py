@@ -176,6 +176,8 @@ class Streams:
 
     def _greet(self, part: Part) -> None:
         (_, job, attempt, _), io = part.place, self._io
+        if any(other[0] == job and other[1] > attempt for other in self._worlds):
+            return  # a late word from an attempt that was given up
         if (world := self._worlds.get(part.place[1:])) is None:
             self._worlds = {k: w for k, w in self._worlds.items() if k[0] != job or k[1] > attempt}
             world = self._worlds[part.place[1:]] = World(part.size, part.nodes, self._order)

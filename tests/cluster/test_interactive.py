@@ -65,6 +65,11 @@ def test_a_pipe_can_feed_a_terminal_and_only_one_task_has_it(cluster):
     assert (done.returncode, b"4\r\n" in done.stdout, b"none\r\n" in done.stdout) == (0, True, True)
 
 
+def test_a_shell_on_a_terminal_ends_with_its_piped_input(cluster):
+    done = cluster.mesh("run", *BASH, input="echo $((6*7)); (exit 3)\n", env=PLAIN, check=False)
+    assert (done.returncode, "42" in done.stdout) == (3, True)
+
+
 def test_alloc_runs_a_command_here_whose_runs_are_steps(cluster):
     script = f"echo $MESH_JOB_ID $MESH_NODES $A; {MESH} run -- printenv MESH_JOB_ID; cat; exit 4"
     words = ("--nodes", 2, "--env", "A=b", "--", "sh", "-c", script)
@@ -83,7 +88,9 @@ def test_alloc_gives_a_shell_that_outlives_ctrl_c(cluster):
         run = in_foreground(pid, "mesh")
         terminal.type("\x03")
         until(lambda: not alive(run.pid))
-        terminal.type(f"{MESH} run -- printenv MESH_STEP_ID MESH_NODE\r", until="1\r\nn1")
+        terminal.type(
+            f"{MESH} run -- printenv MESH_STEP_ID MESH_NODE\r", until="1\r\nn1\r\nready> "
+        )
         terminal.type("exit 0\r")
         assert command.wait(DEADLINE) == 0
     cluster.reach(job["id"], "completed")

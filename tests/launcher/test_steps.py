@@ -2,6 +2,7 @@
 
 import signal
 
+import psutil
 import pytest
 
 from mesh.protocol.steps import EVERY_TASK, NEWS
@@ -149,6 +150,17 @@ def test_files_commands_and_a_runner(launcher):
 def test_input_to_all_outlives_a_task_that_leaves(launcher):
     key = launcher.step("[ $RANK = 1 ] || wc -c", tasks=3, io={"input": EVERY_TASK})
     assert Command(launcher, key, bytes(3_000_000)).see_through()[1] == b"3000000\n" * 2
+
+
+def test_steps_leave_no_descriptor_behind(either):
+    job, process = either.start(), psutil.Process(either.process.pid)
+    either.sync()
+    before = process.num_fds()
+    cases = [{}, {"io": {"rows": 5}}, {"io": {"input": EVERY_TASK}}, {"cwd": b"/nowhere"}]
+    cases += [{"output": b"/nowhere/out", "truncate": True}]
+    for number, fields in enumerate(cases):
+        Command(either, either.step("cat", job, number, tasks=3, **fields), b"x").see_through()
+    until(lambda: process.num_fds() == before)
 
 
 def test_bad_orders_and_bad_pmi_harm_nothing(launcher):
