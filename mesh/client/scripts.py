@@ -56,6 +56,13 @@ def cleaned(data: bytes, name: str) -> bytes:
         raise InvalidError(f"the script {name} is empty. Put a command in it.")
     if data.lstrip().startswith(b"#!"):
         data = data.lstrip()  # or the wrong shell would run it, and say nothing
+    if (match := re.match(rb"#![ \t]*+([^/\s]\S*+)", data)) and not os.path.exists(match[1]):
+        named = os.fsdecode(match[1][:100])
+        mended = f"/{named}" if "/" in named else f"/usr/bin/env {named}"
+        raise InvalidError(
+            f'the script {name} names the interpreter "{printable(named)}", which is not a full'
+            f" path. Begin it with #!{printable(mended)}"
+        )
     if b"\r" not in data:
         return data
     if b"\n" not in data:

@@ -41,7 +41,8 @@ class Option:
 
     @property
     def needs_value(self) -> bool:
-        return self.value[:1] not in ("", "[")
+        optional = self.value.startswith("[") and self.value.find("]") == len(self.value) - 1
+        return bool(self.value) and not optional
 
 
 def honoured(spellings: str, value: str = "", note: str = "") -> Option:
@@ -223,6 +224,7 @@ def described(options: Iterable[Option]) -> list[str]:
     for option in options:
         if option.use == "honoured":
             joint = "=" if len(option.name) > 1 else " "
-            value = f"{joint}{option.value}".replace("=[", "[=") if option.value else ""
+            value = joint + option.value if option.needs_value else option.value
+            value = value if option.needs_value or joint == " " else value.replace("[", "[=", 1)
             lines.append(f"  {', '.join(option.spellings) + value:34} {option.note}".rstrip())
     return lines

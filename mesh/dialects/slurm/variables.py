@@ -1,10 +1,8 @@
 """The SLURM_* variables of a job and of a step."""
 
-from collections.abc import Iterable
-from itertools import groupby
-
 from mesh.dialects.facts import JobFacts, StepFacts, Variables
-from mesh.dialects.slurm import CLUSTER
+from mesh.dialects.slurm import CLUSTER, QOS
+from mesh.dialects.slurm.words import account, repeats
 from mesh.model import hostlist, ranges
 from mesh.model.jobs import Tasks
 
@@ -62,12 +60,6 @@ def of_step(facts: StepFacts) -> Variables:
     )
 
 
-def repeats(counts: Iterable[int]) -> str:
-    """`2(x3),1` for 2, 2, 2 and 1."""
-    runs = ((count, len(list(same))) for count, same in groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
-
-
 def _of_allocation(facts: JobFacts) -> dict[str, object]:
     """What doesn't apply is unset, so that a job submitted by another inherits nothing stale."""
     job, spec = facts.job, facts.spec
@@ -86,8 +78,8 @@ def _of_allocation(facts: JobFacts) -> dict[str, object]:
         "JOB_USER": spec.kind.user,
         "JOB_UID": spec.uid,
         "JOB_GID": spec.gid,
-        "JOB_ACCOUNT": spec.kind.account,
-        "JOB_QOS": labels.get("qos", "normal"),
+        "JOB_ACCOUNT": account(spec.kind.account, labels),
+        "JOB_QOS": QOS,
         "JOB_PARTITION": spec.kind.queue,
         "JOB_RESERVATION": spec.kind.reservation or None,
         "JOB_NODELIST": nodes,
@@ -99,14 +91,15 @@ def _of_allocation(facts: JobFacts) -> dict[str, object]:
         "CPUS_ON_NODE": slots[0].cpus,
         "NTASKS": sum(tasks) if counted else None,
         "NPROCS": sum(tasks) if counted else None,
-        "MEM_PER_NODE": None if labels.keys() & {"mem_per_cpu", "mem_per_gpu"} else megabytes,
-        "MEM_PER_CPU": labels.get("mem_per_cpu"),
+        "MEM_PER_NODE": None
+        if labels.get("mem_per_cpu") or labels.get("mem_per_gpu")
+        else megabytes,
+        "MEM_PER_CPU": labels.get("mem_per_cpu") or None,
         "JOB_GPUS": gpus or None,
         "GPUS_ON_NODE": len(slots[0].gpus) or None,
-        "SUBMIT_HOST": spec.host,
         "CLUSTER_NAME": CLUSTER,
         "RESTART_COUNT": len(job.attempts) - 1 or None,
-        **{name.upper(): labels.get(name) for name in _ASKED},
+        **{name.upper(): labels.get(name) or None for name in _ASKED},
         **_of_array(facts, facts.array),
     }
     return {f"SLURM_{name}": value for name, value in values.items()}

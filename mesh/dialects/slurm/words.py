@@ -1,0 +1,238 @@
+"""Slurm's words for states and reasons, and its ways of writing times, sizes and ids."""
+
+from __future__ import annotations
+
+import os
+import time
+from itertools import groupby
+
+from mesh.errors import InvalidError
+from mesh.model.text import quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from mesh.protocol.views import JobDetail, JobView
+
+MIN_JOB_AGE = 600  # seconds for which squeue and scontrol list an ended job
+SUSPENDED = "suspended"  # a label, which holds the attempt that `scontrol suspend` stopped
+
+_STATES = {
+    "pending": "PENDING",
+    "held": "PENDING",
+    "starting": "RUNNING",
+    "running": "RUNNING",
+    "stopping": "COMPLETING",
+    "completed": "COMPLETED",
+    "failed": "FAILED",
+    "cancelled": "CANCELLED",
+    "timeout": "TIMEOUT",
+    "out_of_memory": "OUT_OF_MEMORY",
+    "node_lost": "NODE_FAIL",
+}
+# In Slurm's order. Jobs are never in some of them, but a filter may name any.
+CODES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "SUSPENDED": "S",
+    "COMPLETED": "CD",
+    "CANCELLED": "CA",
+    "FAILED": "F",
+    "TIMEOUT": "TO",
+    "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "OUT_OF_MEMORY": "OOM",
+    "COMPLETING": "CG",
+    "CONFIGURING": "CF",
+    "RESIZING": "RS",
+    "RESV_DEL_HOLD": "RD",
+    "REQUEUED": "RQ",
+    "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH",
+    "REVOKED": "RV",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
+    "STOPPED": "ST",
+}
+LIVE = frozenset({"PENDING", "RUNNING", "SUSPENDED", "COMPLETING"})
+_REASONS = {
+    "dependency": "Dependency",
+    "begin": "BeginTime",
+    "throttle": "JobArrayTaskLimit",
+    "requeue_limit": "JobHoldMaxRequeue",
+    "resources": "Resources",
+    "priority": "Priority",
+    "limit": "AssocMaxJobsLimit",
+    "reservation": "Reservation",
+    "queue_stopped": "PartitionDown",
+    "nodes_unavailable": "ReqNodeNotAvail",
+    "impossible": "BadConstraints",
+    "exit_code": "NonZeroExitCode",
+    "signal": "JobLaunchFailure",  # as Slurm 22.05 has it
+    "launch_failed": "JobLaunchFailure",
+    "launcher_died": "SystemFailure",
+    "time_limit": "TimeLimit",
+    "out_of_memory": "OutOfMemory",
+    "dependency_failed": "DependencyNeverSatisfied",
+    "node_lost": "NodeDown",
+}
+
+
+def state_word(state: str) -> str:
+    return _STATES[state]
+
+
+def state(job: JobDetail) -> str:
+    if job["state"] == "running" and job["labels"].get(SUSPENDED) == str(job["attempt"]):
+        return "SUSPENDED"
+    return _STATES[job["state"]]
+
+
+def states(names: Iterable[str]) -> set[str]:
+    """The states that a filter names, in full or by code and in any case."""
+    chosen = set()
+    for name in names:
+        found = {full for full, code in CODES.items() if name.upper() in (full, code, "ALL")}
+        if not found:
+            raise InvalidError(
+                f"Invalid job state specified: {quoted(name)}. Use PENDING, RUNNING, COMPLETED,"
+                " FAILED, CANCELLED, TIMEOUT or all."
+            )
+        chosen |= found
+    return chosen
+
+
+def reason(job: JobDetail) -> str:
+    if job["state"] == "held" and job["reason_code"] != "requeue_limit":
+        return "JobHeldAdmin" if job["held_by_operator"] else "JobHeldUser"
+    return _REASONS.get(job["reason_code"], "None")
+
+
+def account(charged: str, labels: Mapping[str, str]) -> str:
+    """A cluster with no accounts takes any name, and charges the root."""
+    return labels.get("account", charged) if charged == "root" else charged
+
+
+def exit_code(code: int | None, signal: int | None) -> str:
+    return f"0:{signal}" if signal else f"{code or 0}:0"
+
+
+def moment(at: float | None, unset: str = "Unknown") -> str:
+    if at is None:
+        return unset
+    layout = os.environ.get("SLURM_TIME_FORMAT", "")
+    return time.strftime(layout if "%" in layout else "%Y-%m-%dT%H:%M:%S", time.localtime(at))
+
+
+def duration(seconds: float | None, *, short: bool = False) -> str:
+    """`00:01:06` or, if `short`, `1:06`."""
+    if seconds is None:
+        return "UNLIMITED"
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days or not short:
+        return f"{f'{days}-' if days else ''}{hour:02}:{minute:02}:{second:02}"
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
+def size(amount: int, unit: str = "") -> str:
+    """In `unit`, or else in the largest that leaves a whole number."""
+    if unit:
+        scaled = amount / (1 << 10 * ("KMGTP".index(unit) + 1))
+        return f"{scaled:.2f}".removesuffix(".00") + unit
+    number = -(-amount >> 20)
+    for name in "MGT":
+        if number % 1024 or not number:
+            return f"{number}{name if number else ''}"
+        number >>= 10
+    return f"{number}P"
+
+
+def hosts(names: list[str]) -> str:
+    if len(names) < 2:
+        return "".join(names)
+    from mesh.model.hostlist import compress
+
+    return compress(names)
+
+
+def repeats(counts: Iterable[int]) -> str:
+    """`2(x3),1` for 2, 2, 2 and 1."""
+    runs = ((count, len(list(same))) for count, same in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
+def indexes(job: JobView) -> str:
+    """Of an array's row. Only a long and even series is written with its step."""
+    text = job["id"].partition("_")[2].strip("[]")
+    if ":" not in text or ("," not in text and job["tasks"] > 10) or job["tasks"] > 1000:
+        return text
+    from mesh.model import ranges
+
+    runs: list[list[int]] = []
+    for index in ranges.each(ranges.parse(text)):
+        if runs and runs[-1][1] + 1 == index:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in runs)
+
+
+def task_ids(job: JobDetail) -> str:
+    throttled = job["throttle"] and job["number"] is None
+    return f"{indexes(job)}%{job['throttle']}" if throttled else indexes(job)
+
+
+def job_id(job: JobDetail) -> str:
+    """`7`, `7_2`, or `7_[3-9%2]` for tasks that haven't started."""
+    return job["id"] if job["tasks"] == 1 else f"{job['array']}_[{task_ids(job)}]"
+
+
+def raw_id(job: JobView) -> int:
+    return job["number"] or job["array"] or 0
+
+
+def dependency(job: JobDetail) -> str:
+    text = job["dependency"]
+    state = "(failed)" if job["reason_code"] == "dependency_failed" else "(unfulfilled)"
+    return text and text.replace(",", f"{state},").replace("?", f"{state}?") + state
+
+
+def features(job: JobDetail) -> str:
+    choices = ["&".join(choice) for choice in job["features"]]
+    return "|".join(f"({each})" if "&" in each and len(choices) > 1 else each for each in choices)
+
+
+def tres(cpus: int, mem: int, nodes: int, gpus: int, unit: str = "") -> dict[str, object]:
+    amounts = {"cpu": cpus, "mem": mem and size(mem, unit), "node": nodes, "billing": cpus}
+    return {name: amount for name, amount in {**amounts, "gres/gpu": gpus}.items() if amount}
+
+
+def listed(amounts: Iterable[tuple[str, object]]) -> str:
+    return ",".join(f"{name}={amount}" for name, amount in amounts)
+
+
+def group_name(gid: int) -> str:
+    import grp
+
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
+
+
+def user_name(user: str | int) -> str:
+    """The name of a user who may be given by number."""
+    if not str(user).isdecimal():
+        return str(user)
+    import pwd
+
+    try:
+        return pwd.getpwuid(int(user)).pw_name
+    except (KeyError, ValueError):
+        return str(user)

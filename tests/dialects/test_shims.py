@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mesh.dialects import shims
+from mesh.dialects.main import COMMANDS
+from mesh.errors import InvalidError
+
+
+def run(*words, **options):
+    return subprocess.run(words, capture_output=True, text=True, timeout=60, check=False, **options)
+
+
+def test_they_replace_only_their_own_files(tmp_path):
+    assert len(shims.write(str(tmp_path))) == len(shims.write(str(tmp_path))) == 22
+    for path in tmp_path.iterdir():
+        path.unlink()
+    (tmp_path / "qsub").write_text("#!/bin/sh\nanother's\n")
+    with pytest.raises(InvalidError, match="qsub exists"):
+        shims.write(str(tmp_path))
+    assert os.listdir(tmp_path) == ["qsub"]
+
+
+def test_a_users_modules_do_not_shadow_ours(tmp_path):
+    shims.write(str(tmp_path / "bin"))
+    (tmp_path / "mesh.py").write_text("raise SystemExit(9)")
+    done = run(tmp_path / "bin/srun", "--version", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+    assert done.stdout.startswith("slurm 22.05")
+
+
+def test_python_may_lie_in_a_folder_with_a_space(tmp_path, monkeypatch):
+    (python := tmp_path / "my python").symlink_to(sys.executable)
+    monkeypatch.setattr(sys, "executable", str(python))
+    shims.write(str(tmp_path))
+    assert run(tmp_path / "scontrol", "show", "hostnames", "n[1-2]").stdout == "n1\nn2\n"
+
+
+def test_a_clusters_own_find_it_with_no_environment(cluster):
+    assert sorted(os.listdir(cluster.folder / "bin")) == sorted(COMMANDS)
+    assert run(cluster.folder / "bin/sinfo", "-h", "-o", "%N", env={}).stdout == "n[1-2]\n"
+
+
+def test_a_closed_pipe_is_quiet(cluster):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [cluster.folder / "bin/squeue"], stdout=writer, stderr=subprocess.PIPE, check=False
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_listing_loads_nothing_heavy(cluster):
+    done = run(sys.executable, "-ISX", "importtime", cluster.folder / "bin/squeue")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "mesh.dialects.slurm.listing" in loaded
+    assert not loaded & {"zmq", "anyio", "msgspec", "argparse", "typing", "re"}
