@@ -1,13 +1,22 @@
-"""The allow-list. Without this handler, CURVE would accept any key."""
+"""Who gets in. Without this handler, CURVE would accept any key.
+
+The head's own agents are on the allow-list in its folder. Everyone else is on the controller's
+roster, which can give no name or role of the head's.
+"""
 
 import logging
 import os
+from contextlib import suppress
 
+import msgspec
 import zmq
 from prometheus_client import Counter
 from zmq.utils import z85
 
-from mesh.folder import Folder
+from mesh.folder import Folder, replace_file
+from mesh.model.hosts import token_id
+from mesh.protocol import HEAD
+from mesh.protocol.messages import Peer, Roster
 from mesh.transport import keys
 from mesh.transport.sockets import NOW, new_socket, readable, wait_readable
 
@@ -19,8 +28,13 @@ REFUSED = Counter("mesh_broker_refused_keys", "Connections refused for an unknow
 class Gate:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._allowed: dict[str, tuple[str, str]] = {}
+        self._allowed: dict[str, Peer] = {}
         self._version = (0, 0)
+        self._cache = f"{folder.keys}/roster.json"
+        self.roster = Roster()
+        # Failing this, the controller sends it.
+        with suppress(OSError, msgspec.DecodeError), open(self._cache, "rb") as file:
+            self.roster = msgspec.json.decode(file.read(), type=Roster)
         self._socket = new_socket(zmq.REP)
         self._socket.bind("inproc://zeromq.zap.01")
 
@@ -29,20 +43,43 @@ class Gate:
             await wait_readable(self._socket)
             while readable(self._socket):
                 version, request, _, address, _, mechanism, *proof = self._socket.recv_multipart()
-                known = mechanism == b"CURVE" and self._who(z85.encode(proof[0]).decode())
-                if known:
-                    verdict = [b"200", b"OK", "{1} {0}".format(*known).encode()]
+                public = z85.encode(proof[0]).decode() if mechanism == b"CURVE" else ""
+                self._refresh()
+                # A removed key gets only so far as to be told, where nobody can forge the telling.
+                if self.who(public, b"") or public in self.roster.removed:
+                    verdict = [b"200", b"OK", public.encode()]
                 else:
                     REFUSED.inc()
                     log.warning("refused an unknown key", extra={"address": address.decode()})
                     verdict = [b"400", b"unknown key", b""]
                 self._socket.send_multipart([version, request, *verdict, b""], NOW)
 
-    def _who(self, public: str) -> tuple[str, str] | None:
+    def who(self, public: str, connection: bytes) -> Peer | None:
+        if own := self._allowed.get(public):
+            return own
+        if peer := self.roster.hosts.get(public):
+            return peer if peer.role in ("node", "login") and peer.name not in HEAD else None
+        if public in self.roster.tokens:
+            # Many hosts may use one token at once, and each needs its own answer.
+            return Peer(f"{public} {token_id(connection.hex())}", "guest")
+        return None
+
+    def adopt(self, roster: Roster) -> None:
+        self.roster = roster
+        try:
+            replace_file(self._cache, msgspec.json.encode(roster).decode())
+        except OSError as error:
+            log.error("can't keep a copy of the roster", extra={"error": str(error)})
+
+    def _refresh(self) -> None:
         try:
             status = os.stat(keys.allowed_path(self._folder))
             if (version := (status.st_ino, status.st_mtime_ns)) != self._version:
-                self._allowed, self._version = keys.load_allowed(self._folder), version
+                listed = keys.load_allowed(self._folder).items()
+                self._allowed = {
+                    public: msgspec.convert({"name": name, "role": role}, Peer)
+                    for public, (name, role) in listed
+                }
+                self._version = version
         except (OSError, ValueError) as error:
             log.error("can't read the allow-list; keeping the last", extra={"error": str(error)})
-        return self._allowed.get(public)

@@ -11,7 +11,9 @@ FORGET_AFTER = 60.0
 @dataclass(slots=True)
 class Route:
     connection: bytes  # its secret routing id
+    key: str
     peer: Peer
+    version: int
     head: bytes  # stamped on all that it sends
     heard: float
 
@@ -24,9 +26,12 @@ class Routes:
     def __len__(self) -> int:
         return len(self._by_name)
 
-    def join(self, connection: bytes, peer: Peer, now: float) -> list[Route]:
+    def join(
+        self, connection: bytes, key: str, peer: Peer, version: int, now: float
+    ) -> list[Route]:
         """Add a connection, and return those to tell of it."""
-        route = self.by_connection[connection] = Route(connection, peer, wire.head_from(peer), now)
+        route = Route(connection, key, peer, version, wire.head_from(peer, version), now)
+        self.by_connection[connection] = route
         self.hear(route, now)
         return list(self._by_name.values()) if peer.role == "controller" else [route]
 

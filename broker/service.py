@@ -13,10 +13,11 @@ from broker.routes import Route, Routes
 from broker.targets import Targets
 from mesh.daemon.metrics import DROPPED
 from mesh.daemon.process import Context
+from mesh.errors import UnavailableError
 from mesh.folder import Folder, replace_file
-from mesh.protocol import BROKER
-from mesh.protocol.messages import Joined, Message, Peer, Pong
-from mesh.transport import keys, wire
+from mesh.protocol import BROKER, CONTROLLER, VERSION, compatible
+from mesh.protocol.messages import Joined, Message, Peer, Pong, Refused, Roster
+from mesh.transport import addresses, keys, wire
 from mesh.transport.sockets import MORE, NOW, Socket, new_socket, wait_readable
 
 log = logging.getLogger(__name__)
@@ -24,13 +25,18 @@ log = logging.getLogger(__name__)
 PEERS = Gauge("mesh_broker_peers", "Agents that the broker can reach.")
 ROUTED = Counter("mesh_broker_messages", "Batches of messages that the broker passed on.")
 
-_OWN_HEAD = wire.head_from(Peer(BROKER, "broker"))
+_SELF = Peer(BROKER, "broker")
+_OWN_HEAD = wire.head_from(_SELF)
 _OWN_NAME = BROKER.encode()
+_CONTROLLER = CONTROLLER.encode()
+_GUEST_BYTES = 1024
 
 
 async def serve(context: Context) -> None:
     gate = Gate(context.folder)
-    broker = Broker(_listen(context.folder), Targets(context.folder))
+    broker = Broker(
+        _listen(context.folder, context.settings.listen), gate, Targets(context.folder, gate)
+    )
     context.ready()
     PEERS.set_function(lambda: len(broker.routes))
     async with anyio.create_task_group() as tasks:
@@ -42,7 +48,7 @@ async def serve(context: Context) -> None:
             broker.routes.forget_silent(time.monotonic())
 
 
-def _listen(folder: Folder) -> Socket:
+def _listen(folder: Folder, listen: str) -> Socket:
     socket = new_socket(zmq.ROUTER)
     socket.curve_secretkey = keys.load(folder, BROKER).secret.encode()
     socket.curve_server = True
@@ -50,6 +56,16 @@ def _listen(folder: Folder) -> Socket:
     socket.router_mandatory = True
     socket.router_handover = True
     socket.backlog = 4096
+    if listen:
+        try:
+            socket.ipv6 = "[" in listen
+            socket.bind(f"tcp://{addresses.resolved(listen)}")
+        except (OSError, zmq.ZMQError) as error:
+            raise UnavailableError(
+                f"can't listen on {listen}: {error.strerror}. Choose another with `mesh init`."
+            ) from None
+        replace_file(folder.broker_address, f"tcp://{addresses.from_within(listen)}\n")
+        return socket
     # The last port, if it is free, so that peers reconnect without looking the address up.
     with suppress(OSError, zmq.ZMQError), open(folder.broker_address, encoding="utf-8") as file:
         socket.bind(file.read().strip())
@@ -60,8 +76,9 @@ def _listen(folder: Folder) -> Socket:
 
 
 class Broker:
-    def __init__(self, socket: Socket, targets: Targets) -> None:
+    def __init__(self, socket: Socket, gate: Gate, targets: Targets) -> None:
         self._socket = socket
+        self._gate = gate
         self.targets = targets
         self.routes = Routes()
 
@@ -79,35 +96,72 @@ class Broker:
         while frames[-1].more:
             frames[2:] = []  # a third frame makes it malformed, and no more are kept
             frames.append(self._socket.recv(NOW, copy=False))
-        sender = self.routes.by_connection.get(connection) or self._join(connection, frames[0], now)
         head = frames[0].bytes
-        if sender is None or len(frames) != 2 or not head:
+        if len(frames) != 2 or not head:
             DROPPED["malformed"].inc()
-        elif head[:1] != wire.VERSION_BYTE:
-            DROPPED["version"].inc()
-        else:
+        elif not compatible(head[0], VERSION):
+            self._refuse_version(connection, head[0], BROKER, VERSION)
+        elif sender := self.routes.by_connection.get(connection) or self._join(
+            connection, frames[0], now
+        ):
             self.routes.hear(sender, now)
-            if head[1:] == _OWN_NAME:
-                self.targets.hear(sender.peer, frames[1])
-                self._tell(sender, Pong())
-            elif recipient := self.routes.find(head[1:]):
-                self._put(recipient, sender.head, frames[1])
-            else:
-                DROPPED["unreachable"].inc()
+            self._pass(sender, head[1:], frames[1])
 
-    def _join(self, connection: bytes, frame: zmq.Frame, now: float) -> Route | None:
-        # The gate set the User-Id from the connection's key, so the peer has no say in it.
-        peer = wire.sender(wire.VERSION_BYTE + str(frame.get("User-Id")).encode())
-        if peer is None:
+    def _pass(self, sender: Route, name: bytes, body: zmq.Frame) -> None:
+        if sender.peer.role == "guest" and (name != _CONTROLLER or len(body) > _GUEST_BYTES):
+            DROPPED["forbidden"].inc()
+        elif name == _OWN_NAME:
+            self.targets.hear(sender.peer, body)
+            leading = sender.peer.role == "controller"
+            if leading:
+                self._hear_controller(body.bytes)
+            self._tell(sender, Pong(self._gate.roster.digest if leading else b""))
+        elif (recipient := self.routes.find(name)) is None:
+            DROPPED["unreachable"].inc()
+        elif compatible(sender.version, recipient.version):
+            self._put(recipient, sender.head, body)
+        elif name == _CONTROLLER:  # each is one from us, on opposite sides
+            self._refuse_version(sender.connection, sender.version, CONTROLLER, recipient.version)
+        else:
+            DROPPED["version"].inc()
+
+    def _hear_controller(self, body: bytes) -> None:
+        for message in wire.messages(body)[0]:
+            if isinstance(message, Roster):
+                self._gate.adopt(message)
+                for route in list(self.routes.by_connection.values()):
+                    if self._gate.who(route.key, route.connection) != route.peer:
+                        self.routes.forget(route)
+
+    def _join(self, connection: bytes, head: zmq.Frame, now: float) -> Route | None:
+        # The gate set the User-Id to the connection's key, so the peer has no say in it.
+        key, version = str(head.get("User-Id")), head.bytes[0]
+        if (peer := self._gate.who(key, connection)) is None:
+            DROPPED["forbidden"].inc()
+            if why := self._gate.roster.removed.get(key):
+                self._refuse(connection, version, Refused("removed", why))
             return None
-        log.info("joined", extra={"peer": peer.name, "role": peer.role})
-        for route in self.routes.join(connection, peer, now):
+        log.info("joined", extra={"peer": peer.name, "role": peer.role, "protocol": version})
+        for route in self.routes.join(connection, key, peer, version, now):
             self._tell(route, Joined(peer))
         return self.routes.by_connection.get(connection)
 
+    def _refuse_version(self, connection: bytes, version: int, other: str, spoken: int) -> None:
+        DROPPED["version"].inc()
+        why = (
+            f"this agent speaks protocol {version} and the {other} {spoken}, and they may be only"
+            " one apart. Install the head's version of jobmesh."
+        )
+        self._refuse(connection, version, Refused("version", why))
+
+    def _refuse(self, connection: bytes, version: int, refusal: Refused) -> None:
+        """In the agent's own version, or it wouldn't listen."""
+        frames = [connection, wire.head_from(_SELF, version), wire.body(refusal)]
+        with suppress(zmq.ZMQError):
+            self._socket.send_multipart(frames, NOW)
+
     def _tell(self, route: Route, message: Message) -> None:
-        for body in filter(None, wire.bodies([message])):
-            self._put(route, _OWN_HEAD, body)
+        self._put(route, _OWN_HEAD, wire.body(message))
 
     def _put(self, route: Route, head: bytes, body: bytes | zmq.Frame) -> None:
         try:

@@ -1,7 +1,7 @@
 """Where each agent serves its metrics, for Prometheus's HTTP discovery.
 
 An agent that dies stays listed, across the broker's restarts too, so that it shows as down. It
-goes when its key leaves the allow-list.
+goes when its key leaves the allow-list or the roster.
 """
 
 from contextlib import suppress
@@ -11,6 +11,7 @@ import anyio
 import msgspec
 import zmq
 
+from broker.gate import Gate
 from mesh.daemon import metrics
 from mesh.folder import Folder, replace_file
 from mesh.model import hostlist
@@ -30,7 +31,8 @@ class Target(Value, frozen=True):
 
 
 class Targets:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, gate: Gate) -> None:
+        self._gate = gate
         self._folder = folder
         self._path = f"{folder.run}/targets.json"
         self._by_name: dict[str, Target] = {}  # the latest to be heard is last
@@ -80,6 +82,7 @@ class Targets:
             names = {BROKER, *(name for name, _ in keys.load_allowed(self._folder).values())}
         except (OSError, ValueError):
             return known
+        names |= {peer.name for peer in self._gate.roster.hosts.values()}
         return {name: target for name, target in known.items() if name in names}
 
     def page(self, own_host: str) -> bytes:

@@ -2,17 +2,18 @@
 
 import re
 import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from mesh.errors import InvalidError
-from mesh.model import limits
+from mesh.model import hostlist, limits
 from mesh.model.text import printable, quoted, suggestion
 from mesh.model.units import parse_size
 
 Reader = Callable[[object], Any]
 FILE_BYTES = 1 << 20
+PORT = 7477
 
 
 def _number(kind: type, low: float, high: float, what: str) -> Reader:
@@ -56,6 +57,8 @@ def _names(value: object) -> tuple[str, ...]:
     names = value.replace(",", " ").split() if isinstance(value, str) else value
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise InvalidError('needs a list of names, such as ["ana", "ben"].')
+    if bad := [name for name in names if not name.isprintable()]:
+        raise InvalidError(f"needs names that can be printed, not {quoted(bad[0])}.")
     return tuple(names)
 
 
@@ -63,11 +66,38 @@ def _address(value: object) -> str:
     from ipaddress import ip_address
 
     try:
-        return str(ip_address(str(value)))
+        return str(ip_address(str(value) if str(value).isprintable() else ""))
     except ValueError:
         raise InvalidError(
             f'needs an IP address such as "127.0.0.1", not {quoted(str(value))}.'
         ) from None
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, str) or value[:1] not in ("", "/") or not value.isprintable():
+        raise InvalidError(f'needs an absolute path, or "" for none, not {quoted(str(value))}.')
+    return value
+
+
+def _hosts(value: object) -> tuple[str, ...]:
+    texts = [value] if isinstance(value, str) else _names(value)
+    try:
+        return tuple(name for text in texts if text.strip() for name in hostlist.expand(text))
+    except InvalidError as error:
+        raise InvalidError(f'needs host names, such as ["login1", "n[1-4]"]: {error}') from None
+
+
+def endpoint(value: object) -> str:
+    """HOST:PORT, from an address or a name with or without a port."""
+    text = str(value).strip()
+    if text.count(":") > 1 and not text.startswith("["):
+        text = f"[{text}]"
+    found = re.fullmatch(r"(\[[0-9A-Fa-f:.]{2,45}\]|\w[\w.-]{0,252})(?::(\d{1,5}))?", text, re.A)
+    if not found or not 0 < (port := int(found[2] or PORT)) < 65536:
+        raise InvalidError(
+            f'needs an address such as "10.0.0.1" or "head:{PORT}", not {quoted(str(value))}.'
+        )
+    return f"{found[1]}:{port}"
 
 
 def _setting(default: Any, read: Reader) -> Any:
@@ -82,6 +112,13 @@ class Settings:
     cpus: int | None = _setting(None, _count(1, limits.COUNT))
     mem: int | None = _setting(None, _size)
     gpus: int | None = _setting(None, _count(0, 1024))
+    reserve_cpus: int = _setting(0, _count(0, limits.COUNT))
+    reserve_mem: int | None = _setting(None, _size)
+    prologue: str = _setting("", _path)
+    epilogue: str = _setting("", _path)
+    hook_timeout: float = _setting(300.0, _seconds(0.1))
+    health_check: str = _setting("", _path)
+    health_interval: float = _setting(60.0, _seconds(0.1))
     kill_wait: float = _setting(10.0, _seconds(0))
     heartbeat: float = _setting(1.0, _seconds(0.05))
     node_lost_after: float = _setting(120.0, _seconds(0.5))
@@ -93,12 +130,32 @@ class Settings:
         "default", _choice("default", "easy", "fcfs")
     )
     operators: tuple[str, ...] = _setting((), _names)
+    admin_hosts: tuple[str, ...] = _setting((), _hosts)
+    first_uid: int = _setting(1000, _count(1, 2**31))
+    listen: str = _setting("", endpoint)  # set on a head, and empty in a `mesh up` cluster
+    sendmail: str = _setting("/usr/sbin/sendmail", _path)
     metrics_address: str = _setting("127.0.0.1", _address)
     metrics_port: int = _setting(0, _count(0, 65_531))
     log_level: str = _setting("info", _choice("debug", "info", "warning", "error"))
 
+    # Not keys of the file.
+    given: tuple[str, ...] = field(default=(), compare=False)  # the keys that it sets
+    shared_host: bool = False  # a node of a `mesh up` cluster, which hasn't its host to itself
 
-READERS: dict[str, Reader] = {each.name: each.metadata["read"] for each in fields(Settings)}
+
+READERS: dict[str, Reader] = {
+    each.name: each.metadata["read"] for each in fields(Settings) if each.metadata
+}
+SIZES = ("mem", "reserve_mem")
+# What the controller tells nodes. A joined host's own file may set these and the next, and no more.
+OF_NODES = ("cpus", "mem", "gpus", "reserve_cpus", "reserve_mem", "health_check", "health_interval")
+OF_HOSTS = (*OF_NODES, "metrics_address", "metrics_port", "log_level")
+NEED_RESTART = ("nodes", "listen", "metrics_address", "metrics_port")
+
+
+def for_node(own: Settings, told: Mapping[str, Any]) -> Settings:
+    """What the controller says, except where the host's own file speaks."""
+    return replace(own, **{k: v for k, v in told.items() if k in OF_NODES and k not in own.given})
 
 
 def read_value(key: str, value: object) -> tuple[str, Any]:
@@ -128,7 +185,7 @@ def read_text(path: str) -> str:
     return text
 
 
-def parse(text: str, path: str) -> Settings:
+def parse(text: str, path: str, misplaced: Mapping[str, str] | None = None) -> Settings:
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -142,13 +199,22 @@ def parse(text: str, path: str) -> Settings:
             name, checked = read_value(key, value)
             if name in values:
                 raise InvalidError(f"{name} is set twice. Remove one.")
+            if misplaced and name in misplaced:
+                raise InvalidError(f"{name} {misplaced[name]}")
             values[name] = checked
         except InvalidError as error:
             found = re.search(rf"(?m)^[ \t\[\"']*{re.escape(key)}\b", text)
             line = text.count("\n", 0, found.start()) + 1 if found else 1
             raise InvalidError(f"{printable(path)}, line {line}: {error}") from None
-    return Settings(**values)
+    return Settings(**values, given=tuple(values))
 
 
 def load(path: str) -> Settings:
     return parse(read_text(path), path)
+
+
+def fingerprint(chosen: Settings, keys: Collection[str] = READERS) -> str:
+    from hashlib import blake2b
+
+    values = [getattr(chosen, key) for key in keys], sorted({*chosen.given} & {*keys} & {*OF_NODES})
+    return blake2b(repr(values).encode(), digest_size=8).hexdigest()

@@ -91,9 +91,8 @@ class Front:
     def stream(self, connection: int, caller: Caller, frame: StreamFrame) -> None:
         if channel := self._channel_of.get(connection):
             place = frame["job"], frame["attempt"], frame["fd"], frame["kind"], frame["offset"]
-            message = Stream(
-                channel, caller.uid, *place, frame.get("data", b""), frame.get("step", NO_STEP)
-            )
+            rest = frame.get("data", b""), frame.get("step", NO_STEP)
+            message = Stream(channel, caller.uid, *place, *rest, from_front=True)
             self._letters.append((frame["node"], message))
 
     def close(self, connection: int, now: float) -> None:
@@ -110,7 +109,7 @@ class Front:
         match message, sender.role:
             case Answer(), "controller" | "scheduler":
                 self._answer(message)
-            case Stream(), "node":
+            case Stream(from_front=False), "node":
                 self._deliver(sender.name, message)
             case Beat(), "controller":
                 self._hear(message, now)

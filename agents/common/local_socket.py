@@ -18,7 +18,7 @@ from agents.common.framed import Framed, OversizeError
 from agents.common.front import Front
 from mesh.daemon.metrics import DROPPED, TIMEOUTS
 from mesh.folder import socket_address
-from mesh.protocol import VERSION
+from mesh.protocol import VERSION, compatible
 from mesh.protocol.local import AnswerFrame, AttachFrame, CallFrame, StreamFrame
 from mesh.protocol.messages import Caller
 from mesh.transport.wire import UNREADABLE
@@ -113,7 +113,7 @@ class LocalSocket:
     def _take(self, number: int, caller: Caller | None, data: bytes, crowded: bool) -> None:
         try:
             head = _head(data)
-            if head.v != VERSION:
+            if not compatible(head.v, VERSION):
                 DROPPED["version"].inc()
                 problem = f"this command speaks protocol {head.v}, and the cluster {VERSION}."
                 self._refuse(number, head, "invalid", f"{problem} Install the cluster's version.")

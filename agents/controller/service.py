@@ -12,7 +12,9 @@ from typing import Protocol
 from agents.controller import metrics
 from agents.controller.core import clock
 from agents.controller.core.controller import TICK, Controller, Result
+from agents.controller.core.mail import Mail
 from agents.controller.core.turns import Turn
+from agents.controller.mailer import Mailer
 from agents.controller.store.sqlite import SqliteStore, StoreError
 from mesh.daemon import claim
 from mesh.daemon.metrics import FAULTS
@@ -32,9 +34,11 @@ async def serve(context: Context) -> None:
     folder = context.folder
     claim.take(f"{folder.store}/lock", f"a controller of the store {folder.store}")
     link = Link(folder, CONTROLLER)
-    service = Service(f"{folder.store}/mesh.db", context.settings, os.getuid(), link.send)
+    post = Mailer(lambda: context.settings.sendmail).post
+    service = Service(folder.database, context.settings, os.getuid(), link.send, post=post)
     try:
         while True:
+            service.configure(context.settings)
             arrived = link.receive()
             now = service.now()  # after receiving, so that no message is judged by an older time
             for sender, message in arrived:
@@ -64,7 +68,9 @@ class Service:
         send: Callable[[list[Letter]], None],
         open_store: Callable[[str, str], SqliteStore] = SqliteStore,
         clocks: Clocks = time,
+        post: Callable[[Mail], None] = lambda _: None,
     ) -> None:
+        self._post = post
         self._path = path
         self._settings = settings
         self._owner = owner
@@ -85,6 +91,11 @@ class Service:
     def now(self) -> float:
         return self._clocks.monotonic() + (self._origin or 0.0)
 
+    def configure(self, settings: Settings) -> None:
+        if settings is not self._settings:
+            self._settings = settings
+            self.core.configure(settings)
+
     def turn(self) -> None:
         if self.core.state.store_error and self.now() >= self._retry_at:
             self._recover()
@@ -97,6 +108,8 @@ class Service:
             self._survive(core.serving)
             return
         self._send(result.letters)
+        for mail in result.mail:
+            self._post(mail)
         for kind, seconds in result.waited:
             metrics.LOCK_WAIT[kind].observe(seconds)
         while core.state.news:

@@ -57,6 +57,8 @@ class NodeCore:
         self.attempts: dict[Which, _Known] = {}
         self.commands: list[Command] = []
         self.fault = ""
+        self.sickness: str | None = None  # see Report
+        self.told: dict[str, Any] | None = None  # the head's settings for nodes
         self.joined = False  # the controller has taken a full report
         self._session = session
         self._inventory = inventory
@@ -75,6 +77,13 @@ class NodeCore:
         self.attempts[_which(key)] = _Known("running", route)
         if end:
             self.ended(key, end)
+
+    def resize(self, inventory: Inventory) -> None:
+        """The controller takes an inventory only at the start of a session."""
+        if inventory != self._inventory:
+            self._inventory = inventory
+            self._session += 1
+            self._sync, self._beat_at = False, float("-inf")
 
     def started(self, key: Key) -> None:
         if (known := self.attempts.get(which := _which(key))) and known.state == "starting":
@@ -124,7 +133,7 @@ class NodeCore:
         match message, sender.role:
             case Orders(), "controller":
                 self._obey(message, now)
-            case Stream(), "login" | "node":
+            case Stream(from_front=True), "login" | "node":
                 known = self.attempts.get(which := (message.job, message.attempt, message.step))
                 if known and known.route == (sender.name, message.channel, message.uid):
                     part = message.fd, message.kind, message.offset, message.data
@@ -149,6 +158,7 @@ class NodeCore:
                 self._session, now, *self._newest, attempts, inventory, heartbeat, self.fault
             )
             report.signalled, self._acknowledged = self._acknowledged, []
+            report.sickness = self.sickness
             self._letters.append((CONTROLLER, report))
             self._sync = False
             if heartbeat:
@@ -179,6 +189,8 @@ class NodeCore:
         self.interval = max(orders.interval, 0.05)
         self._sync |= orders.sync
         self.joined = not orders.sync
+        if orders.settings is not None:
+            self.told = orders.settings
         for which in orders.forgets:
             if (known := self.attempts.get(which)) and known.state == "ended":
                 del self.attempts[which]

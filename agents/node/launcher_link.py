@@ -1,6 +1,7 @@
 """Finds or starts the launcher, and connects to it."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from mesh.protocol import launcher
 # By path, since no agent imports another.
 _PROGRAM = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launcher", "__main__.py")
 _RESTART_PAUSE = 0.5
+_LOG_BYTES = 10 << 20
 
 
 class LauncherLink:
@@ -36,6 +38,23 @@ class LauncherLink:
             sock.close()
             self._start()
             await anyio.sleep(0.01 if time.monotonic() - self._started_at < 0.2 else 0.1)
+
+    def stop(self) -> None:
+        """Have it end its jobs and exit."""
+        if pid := claim.inspect(f"{self._folder}/{launcher.LOCK}")[0]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
+    def bound_log(self) -> None:
+        """The launcher keeps its log open, so the end is copied out and the file emptied."""
+        with suppress(OSError):
+            if (size := os.path.getsize(self._log_path)) <= _LOG_BYTES:
+                return
+            with open(self._log_path, "r+b") as log:
+                tail = os.pread(log.fileno(), _LOG_BYTES, size - _LOG_BYTES)
+                log.truncate(0)
+            with open(f"{self._log_path}.1", "wb") as older:
+                older.write(tail.partition(b"\n")[2])
 
     def _start(self) -> None:
         if self._child and self._child.poll() is None:

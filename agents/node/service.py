@@ -1,26 +1,40 @@
-"""Joins nodes' cores to the broker, each by a link of its own, and to their one launcher."""
+"""Joins nodes' cores to the broker, each by a link of its own, and to their one launcher.
+
+On a joined host there is one node, and its link also carries the local socket's calls.
+"""
 
 import logging
 import marshal
 import os
 import secrets
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import anyio
+import anyio.to_thread
+import msgspec
 from prometheus_client import Gauge
 
+from agents.common import vitals
 from agents.common.framed import Framed
-from agents.node import hardware, metrics
+from agents.common.front import Front
+from agents.common.local_socket import LocalSocket
+from agents.node import hardware, health, metrics
 from agents.node.core import Command, NodeCore
 from agents.node.launcher_link import LauncherLink
+from mesh import settings
+from mesh.daemon.host import Host
 from mesh.daemon.metrics import DROPPED, TIMEOUTS
 from mesh.daemon.process import Context
-from mesh.model import hostlist
+from mesh.protocol import CONTROLLER
 from mesh.protocol.launcher import Hello
+from mesh.protocol.messages import NO_STEP, Inventory, Probe
+from mesh.transport import addresses
 from mesh.transport.crowd import Crowd
-from mesh.transport.link import Link
+from mesh.transport.link import Link, RefusedError
 
 log = logging.getLogger(__name__)
 
@@ -31,59 +45,128 @@ _FIRST_BEATS_A_SECOND = 40  # from all of this process's nodes, until the contro
 _SILENT_PINGS = 3
 _STREAM_BACKLOG = 8 << 20
 _FAULT = "its launcher doesn't answer"
+_LOOKUP_DEADLINE = 5.0
 
 
-async def serve(context: Context, *, hosts: str) -> None:
-    folder, name = context.folder, context.name
-    links = {node: Link(folder, node) for node in hostlist.expand(hosts)}
-    launcher = LauncherLink(f"{folder.spool}/{name}", f"{folder.logs}/{name}.launcher.log")
-    while True:
-        try:
-            sock = await launcher.connect()
-        except OSError as error:
-            log.error("can't start the launcher", extra={"error": str(error)})
-            await anyio.sleep(1)
-            continue
-        # Each connection to a launcher is a new session for every node.
-        async with anyio.create_task_group() as tasks:
-            connection = Framed(sock, tasks)
-            host = _Host(context, links, connection)
-            try:
-                while frames := await connection.read():
-                    for frame in frames:
-                        message = marshal.loads(frame)
-                        if message[0] == "hello":
-                            host.greet(message[1])
-                            tasks.start_soon(host.watch_launcher)
-                            tasks.start_soon(host.serve_nodes)
-                        else:
-                            host.hear(message)
-            except TimeoutError:
-                TIMEOUTS["launcher"].inc()
-            finally:
-                connection.close()
-                tasks.cancel_scope.cancel()
-        log.warning("lost the launcher; looking for it again")
-        await anyio.sleep(0.05)
+async def serve(context: Context, *, nodes: list[str], host: Host | None) -> None:
+    agent = _Agent(context, nodes, host)
+    await agent.find_address()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(agent.keep_launcher)
+        tasks.start_soon(agent.check_health)
+        tasks.start_soon(agent.keep_house)
+        await agent.serve_nodes()
 
 
-class _Host:
-    def __init__(self, context: Context, links: dict[str, Link], launcher: Framed) -> None:
+class _Agent:
+    def __init__(self, context: Context, nodes: list[str], host: Host | None) -> None:
+        folder, name = context.folder, context.name
         self._context = context
-        self._joining = set(links)
-        self._links = links
-        self._crowd = Crowd(links)
-        self._launcher = launcher
+        self._host = host
+        self._links = {node: Link(folder, node) for node in nodes}
+        self._crowd = Crowd(self._links)
+        self._first_interval = len(nodes) / _FIRST_BEATS_A_SECOND
+        self._joining = set(nodes)
+        self._finder = LauncherLink(f"{folder.spool}/{name}", f"{folder.logs}/{name}.launcher.log")
+        # These last as long as a connection to the launcher, which is a session for every node.
+        self._launcher: Framed | None = None
         self._cores: dict[str, NodeCore] = {}
+        self._containment = ""
         self._unanswered = 0
 
-    def greet(self, hello: Hello) -> None:
-        inventory = hardware.inventory(self._context.settings, hello["containment"])
+        self._told: dict[str, Any] | None = None
+        self._address = "127.0.0.1"
+        self._sickness: str | None = None
+        self._sized_for: object = None
+
+    def _settings(self) -> settings.Settings:
+        own = self._context.settings
+        if self._host is None:
+            return replace(own, shared_host=True)
+        return settings.for_node(own, self._told or {})
+
+    def _inventory(self) -> Inventory:
+        found = hardware.inventory(self._settings(), self._containment)
+        return msgspec.structs.replace(found, address=self._address)
+
+    def _resize(self) -> None:
+        if (basis := (self._context.settings, self._told, self._address)) != self._sized_for:
+            self._sized_for, inventory = basis, self._inventory()
+            for core in self._cores.values():
+                core.resize(inventory)
+
+    async def find_address(self) -> None:
+        if self._host:
+            with suppress(OSError), anyio.move_on_after(_LOOKUP_DEADLINE):
+                self._address = await anyio.to_thread.run_sync(
+                    addresses.toward, self._host.address, abandon_on_cancel=True
+                )
+
+    async def keep_house(self) -> None:
+        while True:
+            self._finder.bound_log()
+            await anyio.sleep(5)
+            await self.find_address()  # the network may have come up only after this agent
+
+    async def check_health(self) -> None:
+        checked, checked_at = None, 0.0
+        while True:
+            chosen = self._settings()
+            program, interval = chosen.health_check, chosen.health_interval
+            # Until the head has said whether there is a check, nothing is known.
+            known = program or self._told is not None
+            if known and (program != checked or time.monotonic() - checked_at >= interval):
+                checked, checked_at = program, time.monotonic()
+                spool = self._context.folder.spool
+                found = await health.check(program, interval, spool) if program else ""
+                if found and found != self._sickness:
+                    log.warning("the health check failed", extra={"error": found})
+                self._sickness = found
+            await anyio.sleep(min(interval, 0.5))
+
+    async def keep_launcher(self) -> None:
+        while True:
+            try:
+                sock = await self._finder.connect()
+            except OSError as error:
+                log.error("can't start the launcher", extra={"error": str(error)})
+                await anyio.sleep(1)
+                continue
+            async with anyio.create_task_group() as tasks:
+                self._launcher = connection = Framed(sock, tasks)
+                try:
+                    while frames := await connection.read():
+                        for frame in frames:
+                            message = marshal.loads(frame)
+                            if message[0] == "hello":
+                                self._greet(message[1])
+                                tasks.start_soon(self._watch_launcher)
+                            else:
+                                self._hear(message)
+                except TimeoutError:
+                    TIMEOUTS["launcher"].inc()
+                except anyio.get_cancelled_exc_class():
+                    # Tells `mesh down` whether the launcher may go too.
+                    known = [k for core in self._cores.values() for k in core.attempts.values()]
+                    self._context.publish(idle=bool(self._cores) and all(k.outcome for k in known))
+                    raise
+                finally:
+                    self._launcher, self._cores = None, {}
+                    connection.close()
+                    tasks.cancel_scope.cancel()
+            log.warning("lost the launcher; looking for it again")
+            await anyio.sleep(0.05)
+
+    def _greet(self, hello: Hello) -> None:
         log.info("found the launcher", extra={"pid": hello["pid"], "jobs": len(hello["attempts"])})
+        self._containment, self._unanswered = hello["containment"], 0
+        inventory, commands = self._inventory(), os.fsencode(self._context.folder.bin)
+        self._sized_for = self._context.settings, self._told, self._address
         metrics.watch_launcher(hello["pid"])
-        commands = os.fsencode(self._context.folder.bin)
         for node in self._links:
-            self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory, commands)
+            new = self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory, commands)
+            new.interval = max(new.interval, self._first_interval)
+            self._crowd.wake(node)
         for key, route, end in hello["attempts"]:
             if core := self._cores.get(key[0]):
                 core.adopt(key, route, end)
@@ -91,7 +174,7 @@ class _Host:
                 # Its node has left the cluster, so nobody will ever ask about it.
                 self._command([("forget", key) if end else ("stop", key, 0.0)])
 
-    def hear(self, message: tuple[Any, ...]) -> None:
+    def _hear(self, message: tuple[Any, ...]) -> None:
         if self._unanswered > _SILENT_PINGS:
             self._set_fault("")
         self._unanswered = 0
@@ -110,7 +193,7 @@ class _Host:
             core.noted(key, *rest)
         self._crowd.wake(key[0])
 
-    async def watch_launcher(self) -> None:
+    async def _watch_launcher(self) -> None:
         """Counts pings, not seconds, so that this agent's own freeze isn't blamed on it."""
         while True:
             ATTEMPTS.set(sum(len(core.attempts) for core in self._cores.values()))
@@ -124,38 +207,80 @@ class _Host:
             await anyio.sleep(_PING)
 
     async def serve_nodes(self) -> None:
-        first_interval = len(self._links) / _FIRST_BEATS_A_SECOND
-        for core in self._cores.values():
-            core.interval = max(core.interval, first_interval)
-        with closing(self._crowd) as crowd:
-            while True:
-                commands: list[Command] = []
-                for node in await crowd.wait():
-                    link, core = self._links[node], self._cores[node]
-                    arrived = link.receive()
-                    now = time.monotonic()
-                    for sender, message in arrived:
-                        core.receive(sender, message, now)
-                    commands += core.commands
-                    core.commands = []
-                    link.send(core.turn(now))
-                    link.pace = max(1.0, core.interval, first_interval)
-                    crowd.served(node, now, core.pause(now))
-                    if core.joined and node in self._joining:
-                        self._joining.remove(node)
-                        if not self._joining:
-                            self._context.ready()
-                if commands:
-                    self._command(commands)
+        async with anyio.create_task_group() as tasks:
+            front, local = None, None
+            if self._host and not self._host.head:  # the head has a login agent
+                front = Front(secrets.randbits(62))
+                local = LocalSocket(
+                    self._context.folder.socket, front, partial(self._crowd.wake, self._host.name)
+                )
+                tasks.start_soon(local.serve)
+            with closing(self._crowd) as crowd:
+                while True:
+                    commands: list[Command] = []
+                    for node in await crowd.wait():
+                        commands += self._turn(self._links[node], front)
+                    if commands:
+                        self._command(commands)
+                    if local:
+                        local.flush()
+
+    def _turn(self, link: Link, front: Front | None) -> list[Command]:
+        try:
+            arrived = link.receive()
+        except RefusedError as error:
+            if error.removed:  # its jobs were given up, and may be running elsewhere by now
+                self._finder.stop()
+            raise
+        now, core, pause = time.monotonic(), self._cores.get(link.name), _PING
+        for sender, message in arrived:
+            if isinstance(message, Probe) and sender.role == "controller":
+                self._answer(link, message)
+            if core:
+                core.receive(sender, message, now)
+            if front:
+                front.receive(sender, message, now)
+        commands: list[Command] = []
+        if core:
+            commands, core.commands = core.commands, []
+            if core.told is not None and (self._host or self._told is None):
+                self._told = core.told
+            self._resize()
+            core.sickness = self._sickness
+            link.send(core.turn(now))
+            link.pace, pause = max(1.0, core.interval, self._first_interval), core.pause(now)
+            if core.joined and link.name in self._joining:
+                self._joining.remove(link.name)
+                if not self._joining:
+                    self._context.ready()
+        if front:
+            link.send(front.turn(now))
+            pause = min(pause, front.pause(now))
+        self._crowd.served(link.name, now, pause)
+        return commands
+
+    def _answer(self, link: Link, probe: Probe) -> None:
+        answer, core = vitals.measure(self._context.folder, probe), self._cores.get(link.name)
+        for (job, attempt, step), known in core.attempts.items() if core else ():
+            if step == NO_STEP:
+                answer.attempts.append((job, attempt))
+                answer.ended += [(job, attempt)] if known.outcome else []
+        link.send([(CONTROLLER, answer)])
 
     def _set_fault(self, fault: str) -> None:
         for core in self._cores.values():
             core.fault = fault
 
     def _command(self, commands: list[Command]) -> None:
+        assert self._launcher
         if self._launcher.backlog > _STREAM_BACKLOG:
             # Both are resent anyway.
             kept = [command for command in commands if command[0] not in ("stream", "stop")]
             DROPPED["backlog"].inc(len(commands) - len(kept))
             commands = kept
+        if self._host:
+            # The submitter's may name another folder, or a cluster of their own.
+            here = b"MESH_DIR=" + os.fsencode(self._context.folder.path)
+            for start in (command[2] for command in commands if command[0] == "start"):
+                start["variables"] += (here,)
         self._launcher.write(*(marshal.dumps(command, 4) for command in commands))

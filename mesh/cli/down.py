@@ -3,6 +3,8 @@
 Running jobs are cancelled, with at most 5 s between SIGTERM and SIGKILL. Waiting jobs and history
 are kept for the next `mesh up`.
 
+On a head or a joined host it stops only that host's agents, and running jobs go on.
+
 Examples:
   mesh down
 """
@@ -18,11 +20,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mesh.client.calls import chosen_timeout
+    from mesh.daemon import host
     from mesh.folder import Folder
     from mesh.local import stopping
     from mesh.model.text import counted
 
-    folder = Folder()
+    folder = Folder.to_run()
+    if host.load(folder):
+        was_up = stopping.down_host(folder, chosen_timeout())
+        if args.json:
+            output.json({"was_up": was_up, "cancelled": 0, "waiting": None})
+        else:
+            how = "are stopped" if was_up else "weren't running"
+            output.lines([f"This host's agents {how}. Running jobs go on."])
+        return 0
     counts = stopping.down(folder, chosen_timeout())
     cancelled, waiting = (counts or {}).get("cancelled"), (counts or {}).get("waiting")
     if args.json:

@@ -1,16 +1,17 @@
-"""Take nodes out of service, put them back, or set their features. For operators.
+"""Take nodes out of service, put them back, set their features or remove them. For operators.
 
-A drained node finishes its jobs and gets no new ones.
+A drained node finishes its jobs and gets no new ones. A removed host's key stops working.
 
 Examples:
   mesh node drain n5 --reason 'disk errors'
   mesh node resume 'n[1-8]'
   mesh node set 'n[6-7]' --features fast,big
+  mesh node remove n8
 """
 
 import argparse
 
-from mesh.cli import nodes
+from mesh.cli import nodes, output
 from mesh.cli.parser import add_actions
 from mesh.client import Client, values
 from mesh.errors import InvalidError
@@ -20,6 +21,7 @@ _ACTIONS = {
     "drain": "give them no new jobs",
     "resume": "put them back in service",
     "set": "replace their features",
+    "remove": "take nodes or login hosts out of the cluster for good",
 }
 
 
@@ -28,6 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for action in actions.values():
         action.add_argument("hosts", nargs="+", metavar="HOSTS", help="such as n1,n[4-6]")
     actions["drain"].add_argument("--reason", required=True, metavar="TEXT", help="shown to users")
+    actions["remove"].add_argument(
+        "--force", action="store_true", help="even if jobs run there, which count as lost"
+    )
     actions["set"].add_argument(
         "--features", required=True, metavar="LIST", help="a,b; '' for none"
     )
@@ -37,6 +42,12 @@ def run(args: argparse.Namespace) -> int:
     fields = values.from_arguments(args, {"reason": values.label, "features": values.names})
     if args.action == "drain" and not fields["reason"].strip():
         raise InvalidError("--reason is empty. Say why the nodes are out of service.")
-    request = {"action": args.action, "names": hostlist.expand(",".join(args.hosts)), **fields}
-    nodes.report(Client().call("change_nodes", request), args.json)
+    if args.action == "remove":
+        fields["force"] = args.force
+    names = hostlist.expand(",".join(args.hosts))
+    changed = Client().call("change_nodes", {"action": args.action, "names": names, **fields})
+    if args.action == "remove" and not args.json:
+        output.lines([f"Removed {hostlist.compress(names)}."])
+    else:
+        nodes.report(changed, args.json)
     return 0

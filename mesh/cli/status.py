@@ -9,6 +9,7 @@ import argparse
 from typing import Any
 
 from mesh.cli import output
+from mesh.model.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +24,11 @@ def run(args: argparse.Namespace) -> int:
     status = health.status(Folder(), chosen_timeout())
     if args.json:
         output.json(status)
-    else:
+    elif status["agents"]:
         output.table(["NAME", "ROLE", "PID", "STATE", "METRICS"], _rows(status["agents"]), ["PID"])
         output.lines(["", *_summary(status)])
+    else:
+        output.lines(_summary(status))
     return 0
 
 
@@ -49,6 +52,9 @@ def _summary(status: dict[str, Any]) -> list[str]:
     if status["jobs"] is not None:
         lines.append(f"Nodes: {output.counts(status['nodes']) or 'none'}")
         lines.append(f"Jobs:  {output.counts(status['jobs']) or 'none'}")
+        if kinds := status["containment"]:
+            where = (f"{kind} on {counted(count, 'node')}" for kind, count in sorted(kinds.items()))
+            lines.append(f"Containment: {', '.join(where)}")
         if status["stuck"]:
             lines.append(f"Stuck: {status['stuck']:,}; see `mesh jobs --stuck`")
     lines += [f"Problem: {problem}." for problem in status["problems"]]

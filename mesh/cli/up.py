@@ -3,6 +3,8 @@
 On an existing cluster it starts only the agents that are dead. Options are kept in the cluster's
 settings file; a change restarts the agents, and running jobs go on.
 
+On a head or a joined host it starts that host's agents.
+
 Examples:
   mesh up --nodes 4
   mesh up --nodes 3 --cpus 8 --mem 16G --gpus 1
@@ -27,14 +29,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mesh.client.calls import chosen_timeout
+    from mesh.daemon import host
     from mesh.folder import Folder
     from mesh.local import setup, starting
     from mesh.model.text import counted
 
     sizes = {name: getattr(args, name) for name in ("nodes", "cpus", "mem", "gpus")}
     given = [f"{name}={value}" for name, value in sizes.items() if value is not None]
-    folder = Folder()
+    folder = Folder.to_run()
     values = setup.assignments(args.set + given)
+    if known := host.load(folder):
+        started = starting.up_host(folder, values, chosen_timeout())
+        if args.json:
+            output.json(
+                {"folder": folder.path, "nodes": int(known.role == "node"), "started": started}
+            )
+        else:
+            who = "The head" if known.head else known.name
+            how = "is up" if started else "was already up"
+            output.lines([f"{who} {how}, in the cluster at {known.address}."])
+        return 0
     settings, started, warning = starting.up(folder, values, chosen_timeout())
     if warning:
         output.complain("up", warning)

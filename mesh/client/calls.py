@@ -32,7 +32,7 @@ _ENVELOPE_BYTES = 1 << 16
 WRITES = frozenset(
     {"submit", "cancel", "hold", "release", "rerun", "update", "shutdown"}
     | {"start_step", "finish", "signal", "configure"}
-    | {"change_nodes", "change_queue", "change_account", "change_reservation"}
+    | {"change_nodes", "change_queue", "change_account", "change_reservation", "change_token"}
 )
 
 

@@ -59,3 +59,12 @@ def inspect(path: str) -> tuple[int | None, dict[str, Any]]:
     finally:
         os.close(fd)
     return pid, facts if pid and facts.get("pid") == pid else {}
+
+
+def last_facts(path: str) -> dict[str, Any]:
+    """What the last holder left."""
+    try:
+        with open(path, "rb") as file:
+            return read_facts(file.fileno())
+    except FileNotFoundError:
+        return {}

@@ -8,17 +8,20 @@ import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
 from mesh import __version__, settings
-from mesh.daemon import claim, logs, metrics
+from mesh.daemon import claim, host, logs, metrics
 from mesh.errors import MeshError, UnavailableError
 from mesh.folder import Folder
 from mesh.settings import Settings
+from mesh.transport.link import RefusedError
 
 log = logging.getLogger(__name__)
+
+REMOVED = 78  # the exit status of an agent that it is no use restarting
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Context:
 
     name: str
     folder: Folder
-    settings: Settings
+    settings: Settings  # replaced on SIGHUP
     _claim: int
     _ready: bool = False
 
@@ -35,8 +38,23 @@ class Context:
         """Tell `mesh up` that this process has joined the cluster. Cheap to repeat."""
         if not self._ready:
             self._ready = True
-            claim.write_facts(self._claim, claim.read_facts(self._claim) | {"ready": True})
+            self.publish(ready=True)
             log.info("ready")
+
+    def publish(self, **facts: object) -> None:
+        claim.write_facts(self._claim, claim.read_facts(self._claim) | facts)
+
+    def reload(self) -> None:
+        try:
+            chosen = host.load_settings(self.folder)
+        except (MeshError, OSError) as error:
+            log.error("keeping the old settings", extra={"error": str(error)})
+            return
+        kept = {key: getattr(self.settings, key) for key in settings.NEED_RESTART}
+        self.settings = replace(chosen, **kept)
+        logging.getLogger().setLevel(chosen.log_level.upper())
+        self.publish(settings=settings.fingerprint(chosen))
+        log.info("reloaded the settings")
 
 
 Service = Callable[[Context], Awaitable[None]]
@@ -49,23 +67,35 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(name: str, args: argparse.Namespace, service: Service) -> int:
+    # Held till the loop can take it, since it would otherwise end the process.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
-        folder = Folder(args.dir)
+        folder = Folder.to_run(args.dir)
         if not os.path.exists(folder.settings):
-            raise UnavailableError(f"there is no cluster in {folder.path}. Run `mesh up`.")
-        chosen = settings.load(folder.settings)
+            raise UnavailableError(
+                f"there is no cluster in {folder.path}. Run `mesh up` or `mesh init`, or join one."
+            )
+        chosen = host.load_settings(folder)
         os.umask(0o077)
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         held = claim.take(f"{folder.run}/{name}.lock", f"the {name} of {folder.path}")
+        os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)  # lets go of `mesh up`'s lock
+        if nothing:
+            os.close(nothing)
         logs.start(name, chosen.log_level, args.log)
         _serve_metrics(held, getattr(args, "role", name), chosen)
         log.info("started", extra={"pid": os.getpid(), "version": __version__})
         gc.freeze()  # what was imported needn't be walked again
-        anyio.run(_until_stopped, service, Context(name, folder, chosen, held))
+        context = Context(name, folder, chosen, held)
+        context.publish(
+            settings=settings.fingerprint(chosen),
+            fixed=settings.fingerprint(chosen, settings.NEED_RESTART),
+        )
+        anyio.run(_until_stopped, service, context)
     except (MeshError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
-        return 1
+        return REMOVED if isinstance(error, RefusedError) and error.removed else 1
     return 0
 
 
@@ -78,25 +108,33 @@ def _serve_metrics(held: int, role: str, chosen: Settings) -> None:
 
 
 async def _until_stopped(service: Service, context: Context) -> None:
-    failure: MeshError | OSError | None = None
+    failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_stop_on_signal, tasks.cancel_scope)
+        tasks.start_soon(_obey_signals, tasks.cancel_scope, context)
         tasks.start_soon(metrics.watch_loop)
         tasks.start_soon(_stop_without_folder, tasks.cancel_scope, context.folder)
         try:
             await service(context)
-        except (MeshError, OSError) as error:
-            failure = error  # raised below, bare, where the task group can't wrap it
+        except* (MeshError, OSError) as errors:
+            failure = first_of(errors)  # raised below, bare, where the task group can't wrap it
         tasks.cancel_scope.cancel()
     if failure:
         raise failure
 
 
-async def _stop_on_signal(scope: anyio.CancelScope) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+def first_of(error: BaseException) -> BaseException:
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+async def _obey_signals(scope: anyio.CancelScope, context: Context) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         async for number in signals:
-            log.info("stopping", extra={"signal": number.name})
-            scope.cancel()
+            if number == signal.SIGHUP:
+                context.reload()
+            else:
+                log.info("stopping", extra={"signal": number.name})
+                scope.cancel()
 
 
 async def _stop_without_folder(scope: anyio.CancelScope, folder: Folder) -> None:

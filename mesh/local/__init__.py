@@ -1,1 +1,1 @@
-"""A whole cluster on this machine: `mesh up`, `mesh down` and `mesh status`."""
+"""This machine's folder and agents: a whole `mesh up` cluster, a head, or a joined host."""

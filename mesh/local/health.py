@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from mesh import settings
 from mesh.client.api import Client
+from mesh.daemon import host
 from mesh.errors import MeshError, UnavailableError
 from mesh.folder import Folder
 from mesh.local import processes
@@ -20,7 +20,9 @@ def status(folder: Folder, timeout: float) -> dict[str, Any]:
         raise UnavailableError(f"there is no cluster in {printable(folder.path)}. Run `mesh up`.")
     head: list[dict[str, Any]] = []
     nodes: list[dict[str, Any]] = []
-    for planned in processes.plan(settings.load(folder.settings).nodes):
+    # Only the cluster's owner can see its processes.
+    own = os.access(folder.keys, os.R_OK)
+    for planned in processes.plan_of(folder) if own else ():
         found = processes.find(folder, planned.name)
         alive = found.pid is not None and not found.dying
         agent = {
@@ -35,15 +37,25 @@ def status(folder: Folder, timeout: float) -> dict[str, Any]:
         (nodes if planned.nodes else head).extend(
             {"name": name, **agent} for name in planned.nodes or [planned.name]
         )
+    if head and (known := host.load(folder)) and not known.head:
+        head[0]["name"] = known.name
     agents = head + sorted(nodes, key=lambda agent: natural(agent["name"]))
-    return {"folder": folder.path, "agents": agents, **_inside(folder, head, timeout)}
+    found_inside = _inside(folder, head or nodes, timeout)
+    try:
+        if own:
+            host.load_settings(folder)
+    except MeshError as error:
+        found_inside["problems"].append(str(error).removesuffix("."))
+    return {"folder": folder.path, "agents": agents, **found_inside}
 
 
-def _inside(folder: Folder, head: list[dict[str, Any]], timeout: float) -> dict[str, Any]:
-    unknown = {"jobs": None, "nodes": None, "stuck": None}
-    for agent in head:
-        if agent["name"] in ESSENTIAL and agent["state"] != "up":
-            return unknown | {"problems": [f"the {agent['name']} is {agent['state']}"]}
+def _inside(folder: Folder, path: list[dict[str, Any]], timeout: float) -> dict[str, Any]:
+    """`path` has the agents here that a call may pass through."""
+    unknown = {"jobs": None, "nodes": None, "stuck": None, "containment": None}
+    for agent in path:
+        if agent["role"] != "scheduler" and agent["state"] != "up":
+            name = agent["name"] if agent["name"] in ESSENTIAL else f"{agent['role']} agent"
+            return unknown | {"problems": [f"the {name} is {agent['state']}"]}
     try:
         view = Client(folder.path, timeout=min(timeout, _PATIENCE)).call("status", {})
     except MeshError as error:
@@ -53,4 +65,4 @@ def _inside(folder: Folder, head: list[dict[str, Any]], timeout: float) -> dict[
         "" if view["scheduler"] or view["store_error"] else "the scheduler doesn't answer",
         "the cluster is stopping" if view["stopping"] else "",
     ]
-    return {key: view[key] for key in unknown} | {"problems": list(filter(None, problems))}
+    return {key: view.get(key) for key in unknown} | {"problems": list(filter(None, problems))}

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from mesh.daemon import claim
+from mesh.daemon import claim, host
 from mesh.folder import Folder
 from mesh.model import hostlist
-from mesh.protocol import launcher
+from mesh.protocol import HEAD, launcher
+from mesh.transport import keys
 
 # Each costs 0.3 s to start and 50 MB, so further nodes share them.
 NODE_PROCESSES = 8
-HEAD = ("broker", "controller", "scheduler", "login")
 
 
 class Planned(NamedTuple):
@@ -43,6 +43,17 @@ def plan(nodes: int) -> list[Planned]:
         for first in range(1, min(nodes, NODE_PROCESSES) + 1)
     ]
     return [*(Planned(role, role) for role in HEAD), *shared]
+
+
+def plan_of(folder: Folder) -> list[Planned]:
+    """What should run here now. It doesn't depend on a settings file that may be half edited."""
+    if (known := host.load(folder)) is None:
+        try:
+            return plan(sum(role == "node" for _, role in keys.load_allowed(folder).values()))
+        except (FileNotFoundError, ValueError):
+            return plan(host.load_settings(folder).nodes)
+    own = [Planned(known.role, known.role, (known.name,) * (known.role == "node"))]
+    return (plan(0) if known.head else []) + (own if known.role else [])
 
 
 def _find(lock: str) -> Found:
@@ -89,15 +100,18 @@ def log_path(folder: Folder, name: str) -> str:
     return f"{folder.logs}/{name}.log"
 
 
-def start(folder: Folder, planned: Planned) -> "subprocess.Popen[bytes]":
+def command(folder: Folder, planned: Planned) -> list[str]:
     words = ["broker.main"] if planned.role == "broker" else ["agents.main", planned.role]
-    if planned.nodes:
+    if planned.name != planned.role:
         words += ["--name", planned.name, "--nodes", hostlist.compress(planned.nodes)]
-    log = log_path(folder, planned.name)
-    with open(log, "ab") as stream:
+    return [*python(), "-m", *words, "--dir", folder.path, "--log", log_path(folder, planned.name)]
+
+
+def start(folder: Folder, planned: Planned, lock: int) -> "subprocess.Popen[bytes]":
+    with open(log_path(folder, planned.name), "ab") as stream:
         return subprocess.Popen(
-            [*python(), "-m", *words, "--dir", folder.path, "--log", log],
-            stdin=subprocess.DEVNULL,
+            command(folder, planned),
+            stdin=lock,
             stdout=stream,
             stderr=stream,
             cwd="/",

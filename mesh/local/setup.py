@@ -14,7 +14,7 @@ from mesh.errors import DeniedError, InvalidError, UnavailableError
 from mesh.folder import Folder
 from mesh.model.text import printable
 
-_HEADER = "# The cluster's settings. After editing them, run `mesh up`.\n"
+_HEADER = "# The cluster's settings. After editing them, run `mesh reload`.\n"
 
 
 def make_folder(folder: Folder) -> None:
@@ -27,9 +27,11 @@ def make_folder(folder: Folder) -> None:
             (folder.store, 0o700),
             (folder.logs, 0o700),
             (folder.run, 0o755),
+            (folder.bin, 0o755),
             (folder.spool, 0o711),
         ):
-            if not os.path.isdir(path):
+            # A folder made beforehand for the cluster, by mktemp or as a volume, is still empty.
+            if not os.path.isdir(path) or (shared and not os.listdir(path)):
                 os.makedirs(path, exist_ok=True)
                 os.chmod(path, mode)
     except OSError as error:
@@ -40,14 +42,18 @@ def make_folder(folder: Folder) -> None:
 
 
 @contextmanager
-def alone(folder: Folder, seconds: float) -> Iterator[None]:
-    """Only one `mesh up` or `mesh down` works on a cluster at a time."""
+def alone(folder: Folder, seconds: float) -> Iterator[int]:
+    """Only one `mesh up` or `mesh down` works on a cluster at a time.
+
+    A starting agent is given the lock as its standard input, and keeps it till it can be found.
+    """
     if os.stat(folder.run).st_uid != os.getuid():
         raise DeniedError(
-            f"the cluster in {printable(folder.path)} is another user's, and only they can start or"
-            " stop it. Set MESH_DIR to a folder of your own."
+            f"the cluster in {printable(folder.path)} is another user's, and only they can start,"
+            " stop or change it. Set MESH_DIR to a folder of your own."
         )
-    held = os.open(folder.keys, os.O_RDONLY)  # private, so that no other user can hold it
+    # In a private folder, so that no other user can hold it.
+    held = os.open(f"{folder.keys}/lock", os.O_RDONLY | os.O_CREAT, 0o600)
     try:
         deadline = time.monotonic() + seconds
         while True:
@@ -60,7 +66,7 @@ def alone(folder: Folder, seconds: float) -> Iterator[None]:
                         "another `mesh up` or `mesh down` is at work. Try again when it ends."
                     ) from None
                 time.sleep(0.05)
-        yield
+        yield held
     finally:
         os.close(held)
 
@@ -76,7 +82,8 @@ def assignments(texts: list[str]) -> dict[str, Any]:
             )
         value = value.strip().strip("\"'")
         name, checked = settings.read_value(key, value)
-        values[name] = value if name == "mem" else checked  # a bare size would mean megabytes
+        # A size stays as it was written, since a bare number would mean megabytes.
+        values[name] = value if name in settings.SIZES else checked
     return values
 
 

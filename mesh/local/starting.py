@@ -4,16 +4,16 @@ import os
 import subprocess
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from mesh import settings
 from mesh.client.api import Client
+from mesh.daemon import host
 from mesh.dialects import shims
 from mesh.errors import InvalidError, MeshError, UnavailableError
 from mesh.folder import Folder, replace_file
-from mesh.local import processes, setup
-from mesh.local.processes import Planned
+from mesh.local import processes, reloading, setup
+from mesh.local.processes import NODE_PROCESSES, Planned
 from mesh.model import hostlist
 from mesh.model.text import printable
 from mesh.settings import Settings
@@ -23,17 +23,38 @@ LEAST_PATIENCE = 10.0  # with no progress; starting takes longer than a call doe
 ESSENTIAL = ("broker", "controller", "login")  # without these no call is answered
 
 
+def up_host(folder: Folder, values: dict[str, Any], timeout: float) -> list[str]:
+    """On a head or a joined host. Returns the processes started."""
+    patience = max(timeout, LEAST_PATIENCE)
+    setup.make_folder(folder)
+    with setup.alone(folder, patience) as lock:
+        known, before = host.load(folder), settings.read_text(folder.settings)
+        text = setup.edited(before, values)
+        settings.parse(text, folder.settings, host.misplaced(known))
+        if text != before:
+            replace_file(folder.settings, text, durable=True)
+        if known and known.head:
+            keys.provide(folder, {each.name: each.role for each in processes.plan(0)[1:]})
+        shims.write(folder.bin)
+        for name in reloading.reload(folder, patience).need_restart:
+            processes.end_named(folder, name)
+        plan = processes.plan_of(folder)
+        reviver = Reviver(folder, plan, patience, lock)
+        reviver.wait_for([each.name for each in plan])
+        return reviver.started
+
+
 def up(folder: Folder, values: dict[str, Any], timeout: float) -> tuple[Settings, list[str], str]:
     """Returns the settings, the processes started, and a warning if there is one."""
     patience = max(timeout, LEAST_PATIENCE)
     setup.make_folder(folder)
-    with setup.alone(folder, patience):
+    with setup.alone(folder, patience) as lock:
         chosen = _settle(folder, values)
         plan = processes.plan(chosen.nodes)
         roles = {name: each.role for each in plan[1:] for name in each.nodes or [each.name]}
         keys.provide(folder, roles)
         shims.write(folder.bin)
-        reviver, client = Reviver(folder, plan, patience), Client(folder.path, timeout=1.0)
+        reviver, client = Reviver(folder, plan, patience, lock), Client(folder.path, timeout=1.0)
         reviver.wait_for(ESSENTIAL)
         status = _ask(client, "status", patience)
         if status["store_error"]:
@@ -52,11 +73,11 @@ def _settle(folder: Folder, values: dict[str, Any]) -> Settings:
     """Write the settings, and end the agents that run with others. Their jobs go on."""
     before = settings.read_text(folder.settings)
     text = setup.edited(before, values)
-    chosen = settings.parse(text, folder.settings)
-    fingerprint = repr(asdict(chosen))
-    applied = f"{folder.run}/settings.applied"
+    chosen = settings.parse(text, folder.settings, host.misplaced(None))
+    wanted = settings.fingerprint(chosen), settings.fingerprint(chosen, settings.NEED_RESTART)
     running = processes.agents(folder)
-    changed = settings.read_text(applied) != fingerprint
+    found = [processes.find(folder, each.name).facts for each in processes.plan(NODE_PROCESSES)]
+    changed = any((f["settings"], f["fixed"]) != wanted for f in found if "settings" in f)
     if changed and running and f"n{chosen.nodes + 1}" in _allowed_names(folder):
         raise InvalidError(
             "the running cluster has more nodes than that, and jobs may be on them. Run `mesh down`"
@@ -66,7 +87,6 @@ def _settle(folder: Folder, values: dict[str, Any]) -> Settings:
         replace_file(folder.settings, text, durable=True)
     if changed:
         processes.end(running, 2.0)
-        replace_file(applied, fingerprint)
     return chosen
 
 
@@ -80,7 +100,8 @@ def _allowed_names(folder: Folder) -> set[str]:
 class Reviver:
     """Starts the planned processes that are dead, for as long as it is waited on."""
 
-    def __init__(self, folder: Folder, plan: list[Planned], patience: float) -> None:
+    def __init__(self, folder: Folder, plan: list[Planned], patience: float, lock: int) -> None:
+        self._lock = lock
         self._folder = folder
         self._plan = plan
         self._patience = patience
@@ -119,7 +140,7 @@ class Reviver:
         if not found.pid and (child is None or child.poll() is not None):
             if child and child.returncode > 0:
                 raise UnavailableError(f"{name} didn't start: {_last_words(self._folder, planned)}")
-            self._children[name] = processes.start(self._folder, planned)
+            self._children[name] = processes.start(self._folder, planned, self._lock)
         return found.frozen or bool(found.facts.get("ready"))
 
 

@@ -11,3 +11,10 @@ MAX_MESSAGE_BYTES = 16 << 20
 CONTROLLER = "controller"
 SCHEDULER = "scheduler"
 BROKER = "broker"
+LOGIN = "login"  # the head's own login agent
+HEAD = (BROKER, CONTROLLER, SCHEDULER, LOGIN)
+
+
+def compatible(one: int, other: int) -> bool:
+    """A version may add messages and fields with defaults, and still works without them."""
+    return abs(one - other) <= 1

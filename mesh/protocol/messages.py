@@ -13,7 +13,7 @@ from mesh.model.shares import Account, Member
 
 NO_STEP = -1  # a message about the attempt itself
 
-Role = Literal["broker", "controller", "scheduler", "login", "node"]
+Role = Literal["broker", "controller", "scheduler", "login", "node", "guest"]  # a guest has a token
 
 
 class Peer(Value, frozen=True):
@@ -45,13 +45,60 @@ class Ping(Tagged):
 
 
 class Pong(Tagged):
-    pass
+    roster: bytes = b""  # for the controller: the digest of the Roster that the broker has
+
+
+class Refused(Tagged):
+    """The broker won't serve this agent. Every version must be able to read this."""
+
+    code: Literal["version", "removed"]
+    message: str
+
+
+class Roster(Tagged):
+    """The keys in the store. The broker keeps a copy, so as to start without the controller."""
+
+    digest: bytes = b""
+    hosts: dict[str, Peer] = {}  # by public key
+    tokens: tuple[str, ...] = ()
+    removed: dict[str, str] = {}  # by public key: what to tell its holder
 
 
 class Joined(Tagged):
     """The recipient or the controller has connected: a hint, to save waiting for a heartbeat."""
 
     peer: Peer
+
+
+# Joining. A guest may send the controller this, and nothing else.
+
+
+class Join(Tagged):
+    name: str
+    role: Literal["login", "node"]
+    key: str  # the host's own public key
+
+
+class Verdict(Tagged):
+    refusal: str = ""
+
+
+# `mesh doctor`.
+
+
+class Probe(Tagged):
+    asked: float  # on the controller's clock
+
+
+class Vitals(Tagged):
+    asked: float
+    version: str
+    protocol: int
+    wall: float
+    descriptors: int  # the limit
+    spool_free: int  # bytes
+    attempts: list[tuple[int, int]] = []  # (job, attempt) that a node knows, ended or not
+    ended: list[tuple[int, int]] = []
 
 
 # Commands' calls: between a front (a login agent, or that half of a node agent) and the controller.
@@ -77,6 +124,8 @@ class Caller(Value, frozen=True):
     gid: int
     user: str
     groups: tuple[str, ...] = ()
+    # The host that vouches for it, unless that is an admin host. The controller alone sets this.
+    remote: str = ""
 
 
 class Call(Tagged):
@@ -117,6 +166,7 @@ class Stream(Tagged):
     offset: int
     data: bytes = b""
     step: int = NO_STEP
+    from_front: bool = False  # a node agent is both ends, and its name alone doesn't say which
 
 
 # Between the controller and nodes. A session is one life of a node's core. Orders are numbered and
@@ -169,6 +219,12 @@ class Launch(Record):
     warning: Notice | None = None
     files: dict[bytes, bytes] = {}  # by variable: the text of a file whose path it is to hold
     dialect: str = ""
+    # For an attempt, on each of its nodes, and never for a step. Paths; empty for none.
+    prologue: bytes = b""
+    epilogue: bytes = b""
+    hook_timeout: float = 0.0
+    # Torque's: job id, user, group, name, limits, queue, account. The group is its number.
+    hook_arguments: tuple[str, ...] = ()
     blobs: dict[bytes, bytes] = {}  # by hash: those that the node isn't known to have
 
 
@@ -202,6 +258,8 @@ class Orders(Tagged):
     stops: list[Stop] = []
     signals: list[Signalling] = []
     forgets: list[tuple[int, int, int]] = []  # (job, attempt, step) whose ends are stored
+    # With a sync, and in answer to a heartbeat: the head's values of `mesh.settings.OF_NODES`.
+    settings: dict[str, int | float | str | None] | None = None
 
 
 class AttemptReport(Value, frozen=True):
@@ -236,6 +294,7 @@ class Report(Tagged):
     heartbeat: bool = False  # wants an answer
     fault: str = ""  # why it can't work, although it can talk
     signalled: list[int] = []
+    sickness: str | None = None  # the health check's message; empty if it passed, None till it ran
 
 
 # Between the controller and the scheduler. Each change states a thing's whole new value.
@@ -355,6 +414,12 @@ Message = (
     Ping
     | Pong
     | Joined
+    | Refused
+    | Roster
+    | Join
+    | Verdict
+    | Probe
+    | Vitals
     | Hail
     | Beat
     | Call

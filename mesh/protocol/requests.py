@@ -234,6 +234,25 @@ class NodeChange(TypedDict, total=False):
     names: Required[list[str]]
     reason: str
     features: list[str]
+    force: bool  # remove a joined host although it runs jobs
+
+
+class TokenChange(TypedDict, total=False):
+    """Answered with a list of all TokenViews. The token's secret never leaves the command."""
+
+    action: Required[Literal["create", "revoke"]]
+    key: str  # a new one's public key
+    role: Literal["node", "login"]
+    lifetime: int
+    names: list[str]  # the only hosts that may use it; empty for any
+    ephemeral: bool
+    id: str  # the one to revoke
+
+
+class Examine(TypedDict, total=False):
+    """For "doctor": probe the hosts that haven't answered since then. Answered with a Checkup."""
+
+    since: float  # that of the Checkup before; absent at first
 
 
 class QueueChange(TypedDict):
@@ -306,6 +325,7 @@ VERBS: dict[str, tuple[Class, type]] = {
     "signal": ("write", Signal),
     "configure": ("write", Configure),
     "change_nodes": ("write", NodeChange),
+    "change_token": ("write", TokenChange),
     "change_queue": ("write", QueueChange),
     "change_account": ("write", AccountChange),
     "change_reservation": ("write", ReservationChange),
@@ -320,6 +340,8 @@ VERBS: dict[str, tuple[Class, type]] = {
     "status": ("read", Nothing),  # a StatusView
     "queues": ("read", Nothing),
     "reservations": ("read", Nothing),
+    "tokens": ("read", Nothing),
+    "doctor": ("list", Examine),
     "jobs": ("list", Listing),
     "steps": ("list", Steps),
     "nodes": ("list", Nothing),  # a list of NodeViews

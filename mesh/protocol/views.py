@@ -216,6 +216,42 @@ class StatusView(TypedDict):
     nodes: dict[str, int]  # by health
     jobs: dict[str, int]  # live tasks by state
     stuck: int
+    containment: dict[str, int]  # nodes by the kind in force
+
+
+class TokenView(TypedDict):
+    id: str
+    role: str
+    names: list[str]
+    ephemeral: bool
+    state: str  # valid, expired or revoked
+    expires_at: float
+    author: str
+
+
+class HostView(TypedDict):
+    """All but the first five are None or empty for a host that didn't answer."""
+
+    name: str
+    role: str
+    answered: bool
+    heard_from: float | None  # seconds since its last message
+    heard_by: float | None  # and since it last showed that it hears the controller
+    version: str
+    protocol: int | None
+    clock_offset: float | None  # how far it is ahead of the head
+    containment: str
+    descriptors: int | None
+    spool_free: int | None
+    unknown_jobs: list[int]  # it runs them, and the controller doesn't think so
+    missing_jobs: list[int]  # the reverse
+    problems: list[str]  # each with what to do about it
+
+
+class Checkup(TypedDict):
+    since: float
+    hosts: list[HostView]
+    problems: list[str]  # the head's own
 
 
 class TraceRow(TypedDict):

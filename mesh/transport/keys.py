@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from mesh.errors import InvalidError
@@ -32,7 +33,7 @@ def load(folder: Folder, name: str) -> Key:
             return Key(**json.load(file))
     except (OSError, ValueError, TypeError) as error:
         raise InvalidError(
-            f"can't read the key {path}: {error}. Remove it, and `mesh up` makes a new one."
+            f"can't read the key {path}: {error}. Remove it, and run `mesh up` or join again."
         ) from None
 
 
@@ -43,7 +44,7 @@ def load_allowed(folder: Folder) -> dict[str, tuple[str, str]]:
 
 
 def provide(folder: Folder, roles: dict[str, str]) -> None:
-    """See that the broker and each named agent have keys, and allow just these agents."""
+    """See that the broker and each named agent have keys. Only these and joined hosts get in."""
     broker = _own(folder, BROKER, None).public
     allowed = {_own(folder, name, broker).public: (name, role) for name, role in roles.items()}
     try:
@@ -56,14 +57,27 @@ def provide(folder: Folder, roles: dict[str, str]) -> None:
 
 def _own(folder: Folder, name: str, broker: str | None) -> Key:
     path = _key_path(folder, name)
-    # Keys aren't flushed, so a power cut may leave an empty file.
+    # Agents' keys aren't flushed, so a power cut may leave an empty file.
     if os.path.exists(path) and os.path.getsize(path):
         key = load(folder, name)
         if broker in (None, key.broker):
             return key
+    save(folder, name, key := new(broker), durable=broker is None)
+    return key
+
+
+def new(broker: str | None) -> Key:
+    """With None, the broker's own."""
     import zmq
 
     public, secret = (half.decode() for half in zmq.curve_keypair())
-    key = Key(public, secret, broker or public)
-    replace_file(path, json.dumps(key._asdict()))
-    return key
+    return Key(public, secret, broker or public)
+
+
+def save(folder: Folder, name: str, key: Key, *, durable: bool = True) -> None:
+    replace_file(_key_path(folder, name), json.dumps(key._asdict()), durable=durable)
+
+
+def discard(folder: Folder, name: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(_key_path(folder, name))

@@ -1,7 +1,6 @@
 """An agent's connection to the broker. It never blocks: what can't be sent now is dropped."""
 
 import logging
-import os
 import time
 from collections.abc import Iterable
 
@@ -9,11 +8,12 @@ import anyio
 import zmq
 
 from mesh.daemon import metrics
+from mesh.errors import DeniedError
 from mesh.folder import Folder
 from mesh.protocol import BROKER
-from mesh.protocol.messages import Joined, Letter, Message, Peer, Ping
+from mesh.protocol.messages import Joined, Letter, Message, Peer, Ping, Refused
 from mesh.transport import keys, wire
-from mesh.transport.sockets import MORE, NOW, Socket, new_socket, readable, wait_readable, writable
+from mesh.transport.sockets import MORE, NOW, Socket, new_dealer, readable, wait_readable, writable
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,14 @@ _PING_AGAIN = 0.5
 _PATIENCE = 4.0  # silence after which the connection is made anew
 _ANNOUNCE = 60.0  # between repeats of where this process serves its metrics
 _RECEIVE_BYTES = 16 << 20
+
+
+class RefusedError(DeniedError):
+    """The broker won't serve this agent, and has said why."""
+
+    def __init__(self, refused: Refused) -> None:
+        super().__init__(refused.message)
+        self.removed = refused.code == "removed"
 
 
 class Link:
@@ -68,6 +76,8 @@ class Link:
                 log.warning("dropped a malformed message", extra={"sender": sender.name})
             if sender.role == "broker" and any(isinstance(each, Joined) for each in messages):
                 self._announce_at = 0.0
+            if sender.role == "broker" and messages and isinstance(messages[0], Refused):
+                raise RefusedError(messages[0])
             arrived += [(sender, message) for message in messages]
         return arrived
 
@@ -144,15 +154,8 @@ class Link:
         try:
             with open(self._folder.broker_address, encoding="utf-8") as file:
                 address = file.read().strip()
-            self._socket = socket = new_socket(zmq.DEALER)
-            # Secret, because ZeroMQ lets any peer claim any routing id.
-            socket.routing_id = b"m" + os.urandom(16)
-            socket.curve_publickey = self._key.public.encode()
-            socket.curve_secretkey = self._key.secret.encode()
-            socket.curve_serverkey = self._key.broker.encode()
-            socket.immediate = 1
-            socket.reconnect_ivl_max = 500
-            socket.connect(address)
+            self._socket = new_dealer(self._key, address)
+            self._socket.connect(address)
         except (OSError, zmq.ZMQError) as error:
             log.debug("can't connect to the broker yet", extra={"error": str(error)})
             self.close()

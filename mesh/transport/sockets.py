@@ -1,10 +1,13 @@
 """ZeroMQ sockets that never block, and a wait on them under anyio."""
 
+import os
+
 import anyio
 import anyio.lowlevel
 import zmq
 
 from mesh.protocol import MAX_MESSAGE_BYTES
+from mesh.transport.keys import Key
 
 Socket = zmq.Socket[bytes]
 
@@ -22,6 +25,20 @@ def new_socket(kind: int) -> Socket:
     socket = context.socket(kind)
     socket.linger = 0
     socket.maxmsgsize = MAX_MESSAGE_BYTES + 1024
+    return socket
+
+
+def new_dealer(key: Key, address: str) -> Socket:
+    """Ready to connect to the broker."""
+    socket = new_socket(zmq.DEALER)
+    # Secret, because ZeroMQ lets any peer claim any routing id.
+    socket.routing_id = b"m" + os.urandom(16)
+    socket.curve_publickey = key.public.encode()
+    socket.curve_secretkey = key.secret.encode()
+    socket.curve_serverkey = key.broker.encode()
+    socket.ipv6 = "[" in address
+    socket.immediate = 1
+    socket.reconnect_ivl_max = 500
     return socket
 
 

@@ -1,14 +1,14 @@
 """Two frames: a head, then a msgpack list of messages that the broker never opens.
 
 A head is the protocol's version in one byte, then the recipient's name on the way to the broker, or
-the sender's role and name on the way from it.
+the sender's role and name on the way from it. The version is the sender's both ways.
 """
 
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from mesh.protocol import MAX_MESSAGE_BYTES, VERSION
+from mesh.protocol import MAX_MESSAGE_BYTES, VERSION, compatible
 from mesh.protocol.messages import Message, Peer
 
 VERSION_BYTE = bytes([VERSION])
@@ -25,8 +25,8 @@ def head_to(name: str) -> bytes:
     return VERSION_BYTE + name.encode()
 
 
-def head_from(peer: Peer) -> bytes:
-    return VERSION_BYTE + f"{peer.role} {peer.name}".encode()
+def head_from(peer: Peer, version: int = VERSION) -> bytes:
+    return bytes([version]) + f"{peer.role} {peer.name}".encode()
 
 
 def sender(head: bytes) -> Peer | None:
@@ -35,7 +35,12 @@ def sender(head: bytes) -> Peer | None:
         peer = msgspec.convert({"name": name, "role": role}, Peer)
     except msgspec.ValidationError:
         return None
-    return peer if head[:1] == VERSION_BYTE else None
+    return peer if compatible(head[0], VERSION) else None
+
+
+def body(message: Message) -> bytes:
+    """For one that is known to be small."""
+    return _encode([message])
 
 
 def bodies(messages: Iterable[Message]) -> Iterator[bytes | None]:

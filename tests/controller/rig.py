@@ -12,7 +12,7 @@ from agents.controller.store.sqlite import SqliteStore
 from agents.node.core import NodeCore
 from agents.scheduler.core import Scheduler
 from mesh.errors import BY_CODE
-from mesh.protocol.messages import Answer, Beat, Call, Caller, Inventory, Peer, Pong
+from mesh.protocol.messages import Answer, Beat, Call, Caller, Expired, Inventory, Peer, Pong
 from mesh.settings import Settings
 
 ROOT = Caller(0, 0, "root")
@@ -30,6 +30,7 @@ class Rig:
         self.answers, self.starts, self.signals = {}, {}, []
         self._numbers = count(1)
         self._mail = []
+        self.sent_mail = []
         self.scheduler = Scheduler(1)
         self.nodes = {}
         for n in range(1, nodes + 1):
@@ -58,6 +59,7 @@ class Rig:
             result = self.controller.turn(self.now, self.now + self.wall_offset)
             if result.changes:
                 self.store.commit(self.controller.state.epoch, result.changes)
+            self.sent_mail += result.mail
             self._post(Peer("controller", "controller"), result.letters)
             self._post(Peer("scheduler", "scheduler"), self.scheduler.turn(self.now))
             for name, node in self.nodes.items():
@@ -97,15 +99,15 @@ class Rig:
             if key == (node.name, job, attempt) and step >= 0 and not known.outcome:
                 node.ended((*key, step), _end("cancelled", 143))
 
-    def send(self, verb, ask, who=ANA, key=None, expires=None):
+    def send(self, verb, ask, who=ANA, key=None, expires=None, front="login"):
         number, epoch = next(self._numbers), self.controller.state.epoch
         body = msgspec.msgpack.encode(ask)
         call = Call(number, who, verb, key or f"k{number}", body, epoch, expires or self.now + 10)
-        self.controller.receive(Peer("login", "login"), call, self.now)
+        self.controller.receive(Peer(front, "login"), call, self.now)
         return number
 
-    def call(self, verb, who=ANA, key=None, **ask):
-        number = self.send(verb, ask, who, key)
+    def call(self, verb, who=ANA, key=None, front="login", **ask):
+        number = self.send(verb, ask, who, key, front=front)
         self.settle()
         answer = self.answers.pop(number)
         assert isinstance(answer, Answer), answer

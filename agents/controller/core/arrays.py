@@ -64,7 +64,9 @@ def take_next(state: State, array: Job) -> Job:
     tasks = array.tasks
     tasks.pending = ranges.without_index(tasks.pending, index)
     tasks.started["pending"] = tasks.started.get("pending", 0) + 1
-    tasks.started_at = tasks.started_at or state.now
+    if tasks.started_at is None:
+        tasks.started_at = state.now
+        state.milestones.append((array, "begin"))
     # Its age restarts, so that an old array doesn't keep others waiting.
     array.queued_at = state.now
     return task

@@ -128,12 +128,32 @@ def known(what: str, name: str, table: dict[str, E]) -> E:
 
 def operator(state: State, caller: Caller, action: str) -> None:
     if not state.is_operator(caller):
+        _admin_host(state, caller, action)
         raise DeniedError(f"only an operator can {action}. Ask one.")
 
 
 def owner(state: State, caller: Caller, job: Job) -> None:
     spec = state.spec(job)
-    if spec.uid != caller.uid and not state.is_operator(caller):
+    if not state.owns(caller, job) and not state.is_operator(caller):
+        _admin_host(state, caller, f"change job {job.label}")
         raise DeniedError(
             f"job {job.label} belongs to {printable(spec.kind.user)}. Ask them, or an operator."
+        )
+
+
+def submitter(state: State, caller: Caller) -> None:
+    """A job runs as its caller, so a host must be trusted to name them."""
+    if state.owner not in (0, caller.uid):
+        raise DeniedError("this cluster runs without root, so only for its owner. Start your own.")
+    _admin_host(state, caller, "submit jobs")
+    # A node can check only a name against a uid.
+    if caller.remote and caller.user.isdigit():
+        raise DeniedError(f"uid {caller.uid} has no name on {caller.remote}. Give it one there.")
+
+
+def _admin_host(state: State, caller: Caller, action: str) -> None:
+    if caller.remote and not state.is_ordinary(caller.uid, caller.user):
+        raise DeniedError(
+            f"{printable(caller.user)} can {action} only from an admin host, and {caller.remote}"
+            " isn't one. Use the head, or add this host to admin_hosts there."
         )

@@ -6,23 +6,32 @@ this core away and builds another from the store.
 """
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from agents.controller.core import (
     attachments,
     attempts,
     calls,
     clock,
+    doctor,
+    joining,
+    mail,
     orders,
+    privacy,
     queueing,
     queues,
+    removal,
     reports,
     reservations,
     steps,
     stuck,
     tally,
+    trust,
 )
 from agents.controller.core.feed import Subscription
+from agents.controller.core.mail import Mail
 from agents.controller.core.refusals import Refusals
 from agents.controller.core.start_step import NotYetError
 from agents.controller.core.state import State, encode
@@ -37,16 +46,20 @@ from mesh.protocol.messages import (
     Answer,
     Beat,
     Call,
+    Caller,
     Expired,
     Explain,
     Hail,
+    Join,
     Letter,
     Message,
     Peer,
     Ping,
+    Pong,
     Propose,
     Report,
     Subscribe,
+    Vitals,
     Waiting,
 )
 from mesh.protocol.requests import VERBS, Class
@@ -66,6 +79,7 @@ class Result:
     letters: list[Letter]
     writes: list[Turn]  # to be served again if the commit fails
     waited: list[tuple[str, float]]  # by class, how long each message waited for its turn
+    mail: list[Mail] = field(default_factory=list)
 
 
 class Controller:
@@ -84,6 +98,8 @@ class Controller:
         self.serving: Turn | None = None  # names the culprit if a turn raises
         self._subscription = Subscription()
         self._waits = Waits()
+        self._waiters: dict[tuple[str, int], Caller] = {}  # by front and call
+        self._brokers_roster: bytes | None = None  # its digest, as told since the last turn
         self._agents: deque[tuple[Peer, Message, float]] = deque()
         self._lines: dict[Class, Line] = {kind: Line() for kind in _BUDGETS}
         self._refusals = Refusals()
@@ -92,11 +108,16 @@ class Controller:
         _load(state, snapshot)
         tally.recount(state, state.jobs)
 
+    def configure(self, settings: Settings) -> None:
+        self.state.settings, self.state.touched_policies = settings, True
+
     def receive(self, sender: Peer, message: Message, now: float) -> None:
         state = self.state
         state.listening += min(now - self._heard_at, _LONGEST_GAP)
         self._heard_at = now
         if sender.role == "broker":
+            if isinstance(message, Pong):
+                self._brokers_roster = message.roster
             return
         if not isinstance(message, Call):
             self._agents.append((sender, message, now))
@@ -129,6 +150,7 @@ class Controller:
         self._serve("read", result)
         self._serve("list", result)
         for (front, call), found in self._waits.ripe(state):
+            privacy.screen(state, self._waiters.pop((front, call)), found)
             state.letters.append((front, self._reply(call, found)))
         for _ in range(min(len(self._agents), _AGENT_MESSAGES)):
             sender, message, arrived = self._agents.popleft()
@@ -139,6 +161,9 @@ class Controller:
             self._tick(wall)
         queueing.settle(state)
         self._subscription.flush(state)
+        joining.inform_broker(state, self._brokers_roster)
+        self._brokers_roster = None
+        result.mail = mail.due(state)
         tally.update(state)
 
         while state.ordered:
@@ -153,6 +178,16 @@ class Controller:
 
     def _hear(self, sender: Peer, message: Message) -> None:
         state = self.state
+        if sender.role == "guest" and isinstance(message, Join):
+            joining.join(state, sender, message)
+            return
+        if not trust.member(state, sender.name):
+            state.counted["dropped", "forbidden"] += 1
+            return
+        state.spoke[sender.name] = state.listening
+        if isinstance(message, Vitals):
+            doctor.hear(state, sender.name, message)
+            return
         if isinstance(message, Hail):
             state.letters.append((sender.name, self._beat()))
         if state.store_error:
@@ -185,6 +220,7 @@ class Controller:
         if not self._agents:
             reports.tick(state)
             attachments.tick(state)
+            removal.tick(state)
         orders.resend(state)
         stuck.tick(state)
         queueing.tick(state)
@@ -210,6 +246,9 @@ class Controller:
     def _answer(self, turn: Turn, kind: Class) -> Answer | Expired | None:
         """None where the answer comes later, or from the scheduler."""
         state, call = self.state, turn.call
+        if not trust.member(state, turn.front):
+            state.counted["dropped", "forbidden"] += 1
+            return None
         if call.epoch != state.epoch or not state.now < call.expires:
             state.counted["timeout", "call"] += call.epoch == state.epoch
             return Expired(call.id, self._beat())
@@ -218,12 +257,14 @@ class Controller:
         if kind == "write" and self._refusals.overtaken(turn):
             return Expired(call.id, self._beat())  # only a front that still waits sends it again
         try:
+            call = replace(call, caller=trust.vouched(state, turn.front, call.caller))
             ask = calls.request(state, call)
             if kind == "write":
                 return Answer(call.id, state.epoch, calls.write(state, turn.front, call, ask))
             if call.verb in ("wait", "watch"):
                 park = self._waits.wait if call.verb == "wait" else self._waits.watch
                 park(state, (turn.front, call.id), ask)
+                self._waiters[turn.front, call.id] = call.caller
                 return None
             found = calls.read(state, turn.front, call, ask)
             if isinstance(found, Waiting):
@@ -232,6 +273,7 @@ class Controller:
                 )
                 state.letters.append((SCHEDULER, question))
                 return None
+            privacy.screen(state, call.caller, found)
             return self._reply(call.id, found)
         except NotYetError:
             return Expired(call.id, self._beat())

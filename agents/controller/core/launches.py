@@ -37,9 +37,14 @@ def path_fields(job: Job, spec: Spec) -> dict[bytes, str]:
 def of(state: State, job: Job) -> Callable[[str], Launch]:
     spec, attempt = state.spec(job), job.attempts[-1]
     slots = {slot.node: slot for slot in attempt.slots}
+    prologue, epilogue = state.settings.prologue, state.settings.epilogue
+    hooks = _hook_arguments(job, spec) if prologue or epilogue else ()
 
     def launch_on(node: str) -> Launch:
         launch = _holder(state, job, spec, slots[node])
+        if hooks:
+            launch.prologue, launch.epilogue = prologue.encode(), epilogue.encode()
+            launch.hook_timeout, launch.hook_arguments = state.settings.hook_timeout, hooks
         if node != attempt.slots[0].node or not (spec.argv or spec.script):
             return launch
         dialect = dialects.of_job(_facts(state, job, spec))
@@ -104,6 +109,17 @@ def of_step(state: State, job: Job, step: Step) -> Callable[[str], Launch]:
         return launch
 
     return launch_on
+
+
+def _hook_arguments(job: Job, spec: Spec) -> tuple[str, ...]:
+    kind, slots = spec.kind, job.attempts[-1].slots
+    limits = [f"nodes={len(slots)}", f"ncpus={sum(slot.cpus for slot in slots)}"]
+    if mem := sum(slot.mem for slot in slots):
+        limits.append(f"mem={mem >> 10}kb")
+    if seconds := kind.time_limit:
+        limits.append(f"walltime={seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}")
+    who = job.label, kind.user, str(spec.gid)
+    return *who, spec.name, ",".join(limits), kind.queue, kind.account
 
 
 def _facts(state: State, job: Job, spec: Spec) -> JobFacts:

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from agents.controller.core import checks, clock, reports
+from agents.controller.core import checks, clock, removal, reports
 from agents.controller.core.state import State
 from mesh.errors import InvalidError
 from mesh.model import hostlist
 from mesh.model.nodes import Drain, Node
+from mesh.model.text import counted
 from mesh.protocol.messages import Caller
 from mesh.protocol.requests import NodeChange
 from mesh.protocol.views import NodeView
@@ -59,9 +60,10 @@ def view(state: State, node: Node) -> NodeView:
 def change(state: State, caller: Caller, ask: NodeChange) -> list[NodeView]:
     action = ask["action"]
     checks.operator(state, caller, "change nodes")
-    nodes = [checks.known("node", name, state.nodes) for name in dict.fromkeys(ask["names"])]
+    names = list(dict.fromkeys(ask["names"]))
     if action == "remove":
-        return _remove(state, caller, nodes)
+        return _remove(state, caller, names, ask.get("force", False))
+    nodes = [checks.known("node", name, state.nodes) for name in names]
     if action == "drain":
         reason = checks.text("the reason", ask.get("reason", "").strip())
         if not reason:
@@ -78,15 +80,27 @@ def change(state: State, caller: Caller, ask: NodeChange) -> list[NodeView]:
     return [view(state, node) for node in nodes]
 
 
-def _remove(state: State, caller: Caller, nodes: list[Node]) -> list[NodeView]:
+def _remove(state: State, caller: Caller, names: list[str], force: bool) -> list[NodeView]:
+    """A joined host loses its key. That may be a login host, or a node that never reported."""
+    nodes = [
+        checks.known("node", name, state.nodes)
+        for name in names
+        if name in state.nodes or name not in state.hosts
+    ]
     for node in nodes:
         contact = state.contacts[node.name]
-        if contact.session and contact.health != "suspect":
+        if not contact.session or contact.health == "suspect":
+            continue
+        if node.name not in state.hosts:
             raise InvalidError(f"node {node.name} still answers, and would rejoin. Stop its agent.")
-    removed = []
-    for node in nodes:
-        reports.lose(state, node.name, f"{caller.user} removed node {node.name}")
-        removed.append(view(state, node))
-        state.put(node, delete=True)
-        del state.contacts[node.name]
+        if contact.slots and not force:
+            raise InvalidError(
+                f"node {node.name} runs {counted(len(contact.slots), 'job')}. Drain it and wait, or"
+                " give --force to treat them as lost."
+            )
+    removed = [view(state, node) for node in nodes]
+    for row in removed:
+        row.update({"state": "removed", "reason": "", "author": caller.user})
+    for name in names:
+        removal.remove(state, name, caller.user)
     return removed

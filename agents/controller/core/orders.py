@@ -6,6 +6,7 @@ from agents.controller.core import launches
 from agents.controller.core.state import State
 from mesh.model.jobs import Job, Step
 from mesh.protocol.messages import NO_STEP, Launch, Orders, Stop
+from mesh.settings import OF_NODES
 
 RESEND_AFTER = 1.0
 _ORDERS_BYTES = 4 << 20
@@ -19,6 +20,10 @@ def interval(state: State) -> float:
     """Between a node's heartbeats."""
     stretched = max(state.settings.heartbeat, len(state.nodes) / _HEARTBEATS_A_SECOND)
     return min(stretched, state.settings.node_lost_after / 6, _LONGEST_INTERVAL)
+
+
+def node_settings(state: State) -> dict[str, int | float | str | None]:
+    return {key: getattr(state.settings, key) for key in OF_NODES if key in state.settings.given}
 
 
 def new(state: State, node: str, session: int, clock: float) -> Orders:

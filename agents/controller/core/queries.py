@@ -152,4 +152,5 @@ def status(state: State) -> StatusView:
         nodes=dict(Counter(contact.health for contact in state.contacts.values())),
         jobs=dict(+state.census),
         stuck=len(stuck.jobs(state)),
+        containment=dict(Counter(c.containment for c in state.contacts.values() if c.containment)),
     )

@@ -13,6 +13,7 @@ from mesh.model.text import counted
 from mesh.protocol.messages import NO_STEP, AttemptReport, Inventory, Report, Stop
 
 SUSPECT_AFTER = 4  # heartbeats
+_HEALTH_CHECK = "health check"  # as an author, which no user's name can be
 
 
 def receive(state: State, name: str, report: Report) -> None:
@@ -23,12 +24,15 @@ def receive(state: State, name: str, report: Report) -> None:
         if report.inventory and fresh and not report.fault:
             _reconcile(state, name, report, report.inventory)
         elif report.heartbeat:
-            orders.new(state, name, report.session, report.clock).sync = True
+            request = orders.new(state, name, report.session, report.clock)
+            request.sync, request.settings = True, orders.node_settings(state)
         return
     contact.fault = report.fault
     # A node that talks but no longer hears is as good as silent.
     if not report.fault and report.serial > contact.seen and report.clock >= contact.clock:
         contact.heard, contact.seen, contact.clock = state.listening, report.serial, report.clock
+    if report.clock >= contact.clock:
+        _take_sickness(state, name, report.sickness)
     _take_all(state, name, report)
     if report.heartbeat:
         _remind(state, name)
@@ -60,6 +64,7 @@ def _reconcile(state: State, name: str, report: Report, inventory: Inventory) ->
         for each in wholes
         if each.state != "ended" and not _current(state, name, each)
     }
+    _take_sickness(state, name, report.sickness)
     _take_all(state, name, report)
 
     rebooted = old is not None and old.boot != node.boot
@@ -175,10 +180,21 @@ def drain(state: State, name: str, reason: str) -> None:
         state.put(replace(state.nodes[name], drain=Drain(reason[:1000], "controller", state.now)))
 
 
+def _take_sickness(state: State, name: str, sickness: str | None) -> None:
+    """The health check changes no drain but its own."""
+    node = state.nodes[name]
+    if sickness is None or (node.drain and node.drain.author != _HEALTH_CHECK):
+        return
+    if (reason := sickness[:1000]) != (node.drain.reason if node.drain else ""):
+        since = node.drain.at if node.drain else state.now
+        state.put(replace(node, drain=Drain(reason, _HEALTH_CHECK, since) if reason else None))
+
+
 def _remind(state: State, name: str) -> None:
     """Answer a heartbeat. A stale attempt gets no grace: a newer one may write the same files."""
     contact, reminder = state.contacts[name], orders.current(state, name)
     reminder.stops += [Stop(job, attempt, 0.0) for job, attempt in sorted(contact.stale)]
+    reminder.settings = orders.node_settings(state)
     reminder.signals += contact.signals.values()
 
 

@@ -60,7 +60,7 @@ def keep_blobs(state: State, ask: StepAsk | Submit) -> None:
 def start(state: State, caller: Caller, host: str, ask: StepAsk) -> tuple[Job, Step]:
     job = targets.resolve(state, ask.get("job", "")).job
     # Not even an operator: the tasks would run as the owner.
-    if state.spec(job).uid != caller.uid:
+    if not state.owns(caller, job):
         raise DeniedError(f"only its owner can start a step in job {job.label}. Submit your own.")
     if job.tasks:
         raise InvalidError(f"job {job.id} is an array. Name one of its tasks, such as {job.id}_1.")

@@ -6,20 +6,21 @@ Whatever is stored changes only through `save`, `move` or `put`, which note it f
 from collections import Counter
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from agents.controller.core.stored import Archive, Changes, Entry, Meta, TaskRow
 from agents.controller.core.totals import Totals
 from mesh.model import ranges
+from mesh.model.hosts import HostKey, Token
 from mesh.model.jobs import Event, Job, Spec, Step, StepSpec
 from mesh.model.nodes import Expected, Health, Node
 from mesh.model.queues import Queue, Reservation
 from mesh.model.resources import Kind, Request, Slot
 from mesh.model.shares import Account, Member
 from mesh.model.states import ENDED, MOVES, JobState
-from mesh.protocol.messages import Caller, Letter, Orders, Signalling
+from mesh.protocol.messages import Caller, Letter, Orders, Roster, Signalling, Vitals
 from mesh.settings import Settings
 
 E = TypeVar("E", bound=Entry)
@@ -89,12 +90,18 @@ class State:
         self.reservations: dict[str, Reservation] = {}
         self.accounts: dict[str, Account] = {}
         self.members: dict[str, dict[str, Member]] = {}  # by user, then account
+        self.keys: dict[str, HostKey] = {}  # by public key, like `tokens`
+        self.hosts: dict[str, HostKey] = {}  # those of them that aren't removed, by host
+        self.tokens: dict[str, Token] = {}
         self._specs: dict[bytes, Spec] = {}
         self._step_specs: dict[bytes, StepSpec] = {}  # a cache
         self._spec_users: Counter[bytes] = Counter()
 
         # Derived from the above, or good only for this epoch.
         self.contacts: dict[str, Contact] = {}
+        self.roster: Roster | None = None  # None after a change
+        self.spoke: dict[str, float] = {}  # by host: its last message, on the listening clock
+        self.vitals: dict[str, tuple[Vitals, float, list[int], list[int]]] = {}  # see doctor.py
         self.serial = 0  # of the newest orders to any node
         self.passing: dict[tuple[int, int], Passing] = {}  # by job and step, like `attached`
         self.avoid: dict[int, tuple[tuple[str, ...], float]] = {}  # by job: nodes, and until when
@@ -116,6 +123,7 @@ class State:
         self.changes = Changes()
         self.letters: list[Letter] = []
         self.moved: list[Job] = []  # for the jobs that depend on them
+        self.milestones: list[tuple[Job, Literal["begin", "end"]]] = []  # for mail
         self.news: list[tuple[str, Health]] = []  # changes of nodes' health, for the log
         self.ordered: list[Contact] = []  # those whose `orders` are open
         self.counted: Counter[tuple[str, str]] = Counter()  # for metrics
@@ -126,7 +134,23 @@ class State:
         self.touched_policies = False
 
     def is_operator(self, caller: Caller) -> bool:
-        return caller.uid in (0, self.owner) or caller.user in self.settings.operators
+        named = caller.uid in (0, self.owner) or caller.user in self.settings.operators
+        return named and not caller.remote
+
+    def is_ordinary(self, uid: int, user: str) -> bool:
+        """Whether any joined host may speak for this user."""
+        special = uid == self.owner or user in self.settings.operators
+        return uid >= self.settings.first_uid and not special
+
+    def owns(self, caller: Caller, job: Job) -> bool:
+        spec = self.spec(job)
+        if spec.uid != caller.uid:
+            return False
+        if not caller.remote or self.is_ordinary(spec.uid, spec.kind.user):
+            return True
+        # Its own commands, such as srun, call from there; and root there has it in hand anyway.
+        contact = self.contacts.get(caller.remote)
+        return contact is not None and job.id in contact.slots
 
     def find(self, number: int) -> Job | None:
         return self.jobs.get(number) or self.archive.job(number)
@@ -251,6 +275,8 @@ class State:
         self.count(job, +1)
         self.save(job)
         self.moved.append(job)
+        if job.array is None and (to == "running" or to in ENDED):
+            self.milestones.append((job, "begin" if to == "running" else "end"))
 
     def sum_up(self, array: Job) -> None:
         """Bring an array's state into line with its tasks'."""
@@ -259,6 +285,7 @@ class State:
         array.ended_at = self.now if array.state in ENDED else None
         if array.state in ENDED and was not in ENDED:
             self.record(array, "controller", "ended", array.state)
+            self.milestones.append((array, "end"))
         self.save(array)
         self.moved.append(array)
 
@@ -269,7 +296,7 @@ class State:
         self.changes.jobs[job.id] = job
 
     def put(self, entry: Entry, *, delete: bool = False) -> None:
-        """Store a node, queue, reservation, account or member."""
+        """Store a node, queue, reservation, account, member, key or token."""
         self.index(entry, delete=delete)
         # Neither name can hold a newline.
         name = f"{entry.account}\n{entry.user}" if isinstance(entry, Member) else entry.name
@@ -285,6 +312,17 @@ class State:
                 return
             case Expected():
                 _set(self.expected, entry.name, entry, delete)
+                return
+            case HostKey():
+                self.keys[entry.name], self.roster = entry, None
+                if not entry.removed_by:
+                    self.hosts[entry.host] = entry
+                elif (live := self.hosts.get(entry.host)) and live.name == entry.name:
+                    del self.hosts[entry.host]
+                return
+            case Token():
+                _set(self.tokens, entry.name, entry, delete)
+                self.roster = None
                 return
             case Node():
                 _set(self.nodes, entry.name, entry, delete)

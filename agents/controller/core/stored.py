@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from mesh.model.hosts import HostKey, Token
 from mesh.model.jobs import Event, Job, Step
 from mesh.model.nodes import Expected, Node
 from mesh.model.queues import Queue, Reservation
@@ -10,7 +11,7 @@ from mesh.model.record import Record, Value
 from mesh.model.shares import Account, Member
 from mesh.model.states import JobState
 
-Entry = Node | Expected | Queue | Reservation | Account | Member
+Entry = Node | Expected | Queue | Reservation | Account | Member | HostKey | Token
 ENTRY_TYPES: dict[str, type[Entry]] = {
     "node": Node,
     "expected": Expected,
@@ -18,6 +19,8 @@ ENTRY_TYPES: dict[str, type[Entry]] = {
     "reservation": Reservation,
     "account": Account,
     "member": Member,
+    "hostkey": HostKey,
+    "token": Token,
 }
 
 

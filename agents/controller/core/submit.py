@@ -12,7 +12,7 @@ from agents.controller.core import (
     start_step,
 )
 from agents.controller.core.state import State, digest, encode
-from mesh.errors import DeniedError, InvalidError
+from mesh.errors import InvalidError
 from mesh.model import limits, patterns, ranges
 from mesh.model.jobs import Attachment, Job, Spec, Tasks
 from mesh.protocol.messages import Caller
@@ -25,8 +25,7 @@ class Draft(NamedTuple):
 
 
 def draft(state: State, caller: Caller, host: str, ask: Submit) -> Draft:
-    if state.owner not in (0, caller.uid):
-        raise DeniedError("this cluster runs without root, so only for its owner. Start your own.")
+    checks.submitter(state, caller)
     indexes, throttle = ranges.parse_array(ask["array"]) if "array" in ask else ((), 0)
     spec = _spec(state, caller, host, ask, ranges.size(indexes) or 1)
     job = Job(0, b"", "pending", state.now, state.now, not_before=spec.begin)

@@ -3,7 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from agents.controller.core import clock, dependencies, launches, reasons, step_views, stuck
+from agents.controller.core import (
+    clock,
+    dependencies,
+    launches,
+    privacy,
+    reasons,
+    step_views,
+    stuck,
+)
 from agents.controller.core.state import State
 from agents.controller.core.targets import Target
 from mesh.model import fit, patterns, ranges
@@ -146,7 +154,7 @@ def detail(state: State, caller: Caller, target: Target, row: JobView | None = N
     row = row or summary(state, target)
     request, slots = spec.kind.request, job.attempts[-1].slots if row["nodes"] else ()
     group, loose = request.groups[0], request.loose
-    own = spec.uid == caller.uid or state.is_operator(caller)
+    own = privacy.may_see(state, caller, job)
     fields = launches.path_fields(job, spec)
     if job.tasks and row["index"] is not None:
         fields |= {b"i": row["id"], b"a": str(row["index"])}
@@ -165,10 +173,10 @@ def detail(state: State, caller: Caller, target: Target, row: JobView | None = N
         features=[list(each) for each in group.features],
         slots=step_views.slots(slots),
         held_by_operator=job.held_by_operator,
-        mail_to=spec.mail_to,
+        mail_to=spec.mail_to if own else "",
         mail_on=list(spec.mail_on),
         dialect=spec.dialect,
-        labels=dict(spec.labels),
+        labels=dict(spec.labels) if own else privacy.public_labels(spec),
         steps=job.attempts[-1].steps if job.attempts else 0,
         request=fit.describe(spec.kind.request),
         dependency=dependencies.describe(job),

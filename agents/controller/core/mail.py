@@ -1,0 +1,57 @@
+"""The mail that a turn calls for. An array sends one for its begin and one for its end."""
+
+from typing import NamedTuple
+
+from agents.controller.core import checks, targets, views
+from agents.controller.core.state import State
+from mesh.errors import InvalidError
+from mesh.model import hostlist
+from mesh.model.jobs import Job, Spec
+from mesh.model.states import ENDED
+from mesh.model.text import printable
+from mesh.model.units import format_duration
+
+
+class Mail(NamedTuple):
+    """The subject and each line are printable, so nothing in them can begin a header."""
+
+    recipients: list[str]
+    subject: str
+    lines: list[str]
+
+
+def due(state: State) -> list[Mail]:
+    milestones, state.milestones = state.milestones, []
+    mail = []
+    for job, milestone in milestones:
+        spec = state.spec(job)
+        if not spec.mail_on or (milestone == "end" and job.state not in ENDED):
+            continue
+        failed = milestone == "end" and job.state != "completed"
+        if milestone in spec.mail_on or (failed and "fail" in spec.mail_on):
+            try:
+                recipients = checks.addresses(spec.mail_to or spec.kind.user).split(",")
+            except InvalidError:
+                continue  # a user's name that is no address
+            mail.append(_compose(state, job, spec, recipients, milestone == "end"))
+    return mail
+
+
+def _compose(state: State, job: Job, spec: Spec, recipients: list[str], ended: bool) -> Mail:
+    row = views.summary(state, targets.all_of(job))
+    facts = {
+        "Job": job.label,
+        "Name": spec.name,
+        "User": row["user"],
+        "Queue": row["queue"],
+        "Tasks": row["tasks"] if job.tasks else "",
+        "Nodes": hostlist.compress(row["nodes"]),
+    }
+    if ended:
+        facts["State"], facts["Reason"] = job.state, row["reason"]
+        facts["Exit code"] = "" if row["exit_code"] is None else row["exit_code"]
+        facts["Elapsed"] = format_duration(row["elapsed"])
+    what = "began" if not ended else job.state if job.state == "completed" else f"ended {job.state}"
+    subject = f"{'Array' if job.tasks else 'Job'} {job.label} ({spec.name[:100]}) {what}"
+    lines = [printable(f"{name}: {value}") for name, value in facts.items() if value != ""]
+    return Mail(recipients, printable(subject), lines)

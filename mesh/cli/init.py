@@ -1,0 +1,44 @@
+"""Make this host the head of a new cluster, which other hosts then join.
+
+As root, the folder is /var/lib/jobmesh unless MESH_DIR says otherwise. It starts nothing: go on
+with `mesh up` or `mesh service install`. Run again, it keeps the keys and the jobs.
+
+Examples:
+  mesh init --listen 10.0.0.1
+  mesh init --listen head.lab.example:7477 --set operators=ana
+"""
+
+import argparse
+
+from mesh.cli import output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen", required=True, metavar="ADDRESS", help="where hosts reach it; port 7477 if none"
+    )
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="give any setting"
+    )
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mesh import settings
+    from mesh.folder import Folder
+    from mesh.local import joining, setup
+
+    folder, listen = Folder.to_install(), settings.read_value("listen", args.listen)[1]
+    head, warning = joining.init(folder, listen, setup.assignments(args.set))
+    if warning:
+        output.complain("init", f"warning: {warning}")
+    if args.json:
+        output.json({"folder": folder.path, "address": head.address})
+    else:
+        output.lines(
+            [
+                f"The head in {folder.path} is ready, at {head.address}.",
+                "Start it with `mesh up`, or `mesh service install`; then run `mesh token`.",
+            ]
+        )
+    return 0

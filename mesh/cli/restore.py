@@ -1,0 +1,34 @@
+"""Bring a head back from a file that `mesh backup` wrote. Its agents must be stopped.
+
+Hosts that had joined come back by themselves. Job ids jump, so that none is used twice. Jobs that
+were waiting or running at the backup, and have ended since, run again.
+
+Examples:
+  mesh restore /srv/backups/jobmesh.tar
+  mesh up
+"""
+
+import argparse
+import os
+
+from mesh.cli import output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mesh.client.calls import chosen_timeout
+    from mesh.folder import Folder
+    from mesh.local import backups
+
+    folder = Folder.to_run() if os.path.exists(Folder.to_run().settings) else Folder.to_install()
+    next_id, aside = backups.restore(folder, args.file, chosen_timeout())
+    if args.json:
+        output.json({"folder": folder.path, "next_id": next_id, "replaced": aside or None})
+    else:
+        lines = [f"Restored {folder.path}; the next job is {next_id}. Start it with `mesh up`."]
+        output.lines(lines + ([f"The store that was there is now {aside}."] if aside else []))
+    return 0

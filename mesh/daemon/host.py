@@ -1,0 +1,51 @@
+"""What a folder is to its cluster: the head, a joined host, or both. Nothing in it is secret."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mesh import settings
+from mesh.errors import InvalidError
+from mesh.folder import Folder, replace_file
+from mesh.model.text import printable
+
+
+class Host(NamedTuple):
+    broker: str  # its public key
+    address: str  # at which other hosts reach the broker
+    head: bool = False
+    role: str = ""  # "node" or "login", once it has joined
+    name: str = ""
+
+
+def load(folder: Folder) -> Host | None:
+    """None for a `mesh up` cluster."""
+    try:
+        with open(folder.host, encoding="utf-8") as file:
+            known = json.load(file)
+        return Host(**{key: known[key] for key in Host._fields if key in known})
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError):
+        raise InvalidError(
+            f"{printable(folder.host)} is damaged. Remove it, and run `mesh init` or join again."
+        ) from None
+
+
+def save(folder: Folder, host: Host) -> None:
+    replace_file(folder.host, json.dumps(host._asdict()) + "\n", durable=True, mode=0o644)
+
+
+def misplaced(host: Host | None) -> Mapping[str, str]:
+    """The settings that would do nothing in its file, and why."""
+    if host is None:
+        return {"listen": "is for a head. Make one with `mesh init`, in another folder."}
+    if host.head:
+        return {"nodes": "is for `mesh up` clusters. Here nodes join with `mesh token`."}
+    others = settings.READERS.keys() - settings.OF_HOSTS
+    return dict.fromkeys(others, "is the whole cluster's. Set it on the head.")
+
+
+def load_settings(folder: Folder) -> settings.Settings:
+    text = settings.read_text(folder.settings)
+    return settings.parse(text, folder.settings, misplaced(load(folder)))

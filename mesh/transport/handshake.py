@@ -1,0 +1,84 @@
+"""One exchange with a head, on a connection of its own that can say why it failed."""
+
+import time
+from collections.abc import Iterator
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from mesh.errors import DeniedError, UnavailableError
+from mesh.protocol import BROKER
+from mesh.protocol.messages import Message, Refused
+from mesh.transport import wire
+from mesh.transport.keys import Key
+from mesh.transport.link import RefusedError
+from mesh.transport.sockets import NOW, Socket, new_dealer, readable
+
+_RESEND = 0.25
+_HANG_UPS = 3  # one may be a broker's restart
+
+
+class UnknownKeyError(DeniedError):
+    """The broker is the right one, and has never heard of our key."""
+
+
+def ask(address: str, key: Key, recipient: str, question: Message, seconds: float) -> Message:
+    """The recipient's first word, with the question repeated until then."""
+    socket = new_dealer(key, address)
+    monitor = socket.get_monitor_socket()
+    events: list[int] = []
+    try:
+        socket.connect(f"tcp://{address}")
+        poller = zmq.Poller()
+        poller.register(socket, zmq.POLLIN)
+        poller.register(monitor, zmq.POLLIN)
+        deadline, send_at = time.monotonic() + seconds, 0.0
+        while (now := time.monotonic()) < deadline:
+            if now >= send_at and socket.poll(0, zmq.POLLOUT):
+                socket.send_multipart([wire.head_to(recipient), wire.body(question)], NOW)
+                send_at = now + _RESEND
+            poller.poll(50)
+            for name, message in _arrived(socket):
+                if name == BROKER and isinstance(message, Refused):
+                    raise RefusedError(message)
+                if name == recipient:
+                    return message
+            while readable(monitor):
+                events.append(recv_monitor_message(monitor)["event"])
+            _judge(address, events)
+    except zmq.ZMQError as error:
+        raise UnavailableError(f"can't connect to {address}: {error}. Check the address.") from None
+    finally:
+        socket.disable_monitor()
+        monitor.close(0)
+        socket.close()
+    if zmq.EVENT_HANDSHAKE_SUCCEEDED in events:
+        raise UnavailableError(
+            f"the {recipient} at {address} didn't answer in {seconds:g} s. See `mesh status` there."
+        )
+    raise UnavailableError(
+        f"no broker answered at {address} in {seconds:g} s. Check that the head is up, and that no"
+        " firewall closes its port."
+    )
+
+
+def _arrived(socket: Socket) -> Iterator[tuple[str, Message]]:
+    while readable(socket):
+        head, body = socket.recv_multipart(NOW)
+        if sender := wire.sender(head):
+            yield from ((sender.name, message) for message in wire.messages(body)[0])
+
+
+def _judge(address: str, events: list[int]) -> None:
+    if zmq.EVENT_HANDSHAKE_FAILED_AUTH in events:
+        raise UnknownKeyError(
+            f"the head at {address} doesn't know this token: it is wrong, or expired long ago. Make"
+            " another with `mesh token`."
+        )
+    # A broker hangs up on a greeting that was sealed for another's key.
+    met = zmq.EVENT_HANDSHAKE_SUCCEEDED in events
+    if not met and events.count(zmq.EVENT_DISCONNECTED) >= _HANG_UPS:
+        raise DeniedError(
+            f"what answers at {address} is not the head that made this token. Make another with"
+            " `mesh token`."
+        )

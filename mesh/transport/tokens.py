@@ -1,0 +1,57 @@
+"""A token: one word that holds a broker's address and public key, a role, and a secret key.
+
+That key lets its holder ask the controller to join, and nothing more.
+"""
+
+import base64
+import zlib
+from typing import NamedTuple
+
+import zmq
+from zmq.utils import z85
+
+from mesh.errors import InvalidError
+from mesh.model.text import quoted
+from mesh.transport.keys import Key
+
+_PREFIX = "mesh1-"
+_LONGEST = 1024
+
+
+class Invitation(NamedTuple):
+    address: str
+    role: str
+    key: Key
+
+
+def write(invitation: Invitation) -> str:
+    key = invitation.key
+    data: bytes = z85.decode(key.broker) + z85.decode(key.secret)
+    data += f"{invitation.role} {invitation.address}".encode()
+    data += zlib.crc32(data).to_bytes(4)
+    return _PREFIX + base64.b32encode(data).decode().rstrip("=").lower()
+
+
+def read(given: str) -> Invitation:
+    """From a token, or from the path of a file that holds one."""
+    text = given.strip()
+    if not text.startswith(_PREFIX):
+        try:
+            with open(given, encoding="utf-8-sig", errors="replace") as file:
+                text = file.read(_LONGEST)
+        except OSError as error:
+            raise InvalidError(
+                f"{quoted(given[:24])} is neither a token nor a file that holds one"
+                f" ({error.strerror}). Make one with `mesh token` on the head."
+            ) from None
+    word = "".join(text.split()).removeprefix(_PREFIX)  # a terminal or a mailer may have wrapped it
+    try:
+        data = base64.b32decode(word + "=" * (-len(word) % 8), casefold=True)
+    except ValueError:
+        data = b""
+    if len(data) < 70 or zlib.crc32(data[:-4]).to_bytes(4) != data[-4:]:
+        raise InvalidError("the token is damaged or cut short. Copy all that `mesh token` printed.")
+    role, _, address = data[64:-4].decode(errors="replace").partition(" ")
+    secret: bytes = z85.encode(data[32:64])
+    key = Key(zmq.curve_public(secret).decode(), secret.decode(), z85.encode(data[:32]).decode())
+    return Invitation(address, role, key)

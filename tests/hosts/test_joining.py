@@ -1,0 +1,184 @@
+"""Joining by token, and leaving."""
+
+import stat
+import sys
+
+import psutil
+import pytest
+
+from mesh.transport import keys, tokens
+from tests.support.site import free_port, running_site
+from tests.support.waiting import alive, until
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    settings = {"cpus": 3, "mem": "2G", "kill_wait": 1, "admin_hosts": "a1,gate"}
+    with running_site(tmp_path_factory.mktemp("site"), **settings) as site:
+        site.a1 = site.join("a1", "--set", "mem=1G")
+        yield site
+
+
+def refusal(site, token, *options, role="node"):
+    host = site.host("refused")
+    done = host.run_agent(role, "--join", token, *options)
+    assert (done.returncode != 0, done.stderr.count("\n")) == (True, 1), done.stderr
+    assert not (host.folder / "host.json").exists()
+    return done.stderr
+
+
+def test_a_node_is_sized_by_the_head_except_where_it_says_otherwise(site):
+    node = site.node("a1", state="idle")
+    assert (node["cpus"], node["mem"]) == (3, 1 << 30)
+    refused = site.a1.mesh("up", "--set", "kill_wait=3", check=False)
+    assert "kill_wait is the whole cluster's" in refused.stderr
+
+
+def test_a_node_serves_commands_and_streams_a_job_to_itself(site):
+    ran = site.a1.mesh("run", "--on", "a1", "--", "sh", "-c", "cat; echo $MESH_DIR", input="hi\n")
+    assert ran.stdout == f"hi\n{site.a1.folder}\n"
+    status = site.a1.json("status")
+    assert [(each["name"], each["state"]) for each in status["agents"]] == [("a1", "up")]
+    assert (status["problems"], sum(status["containment"].values()) > 0) == ([], True)
+
+
+def test_keys_are_private_and_the_token_is_kept_nowhere(site):
+    token = site.token()
+    host = site.join("k1", token=token, up=False)
+    assert stat.S_IMODE((host.folder / "keys/k1.key").stat().st_mode) == 0o600
+    secret = tokens.read(token).key.secret.encode()
+    files = [p for each in (host, site.head) for p in each.folder.rglob("*") if p.is_file()]
+    assert [path for path in files if secret in path.read_bytes()] == []
+    site.head.mesh("node", "remove", "k1")
+
+
+def test_bad_tokens_are_named_for_what_they_are(site):
+    good = tokens.read(token := site.token())
+    assert "damaged" in refusal(site, token[:-9])
+    assert "neither a token nor a file" in refusal(site, "hunter2")
+    assert "--role login" in refusal(site, token, role="login")
+    forged = tokens.write(good._replace(role="login"))
+    assert "for a node agent" in refusal(site, forged, "--name", "x", role="login")
+    unknown = tokens.write(good._replace(key=keys.new(good.key.broker)))
+    assert "doesn't know this token" in refusal(site, unknown)
+    foreign = tokens.write(good._replace(key=keys.new(keys.new(None).public)))
+    assert "not the head that made this token" in refusal(site, foreign)
+
+
+def test_expired_and_revoked_tokens(site):
+    brief, revoked = site.head.json("token", "--expires", "1s"), site.head.json("token")
+    site.head.mesh("token", "--revoke", revoked["id"])
+    assert "was revoked" in refusal(site, revoked["token"], "--name", "x")
+
+    def states():
+        return {each["id"]: each["state"] for each in site.head.client.call("tokens", {})}
+
+    until(lambda: states()[brief["id"]] == "expired")
+    assert "expired" in refusal(site, brief["token"], "--name", "x")
+
+
+def test_names_that_are_taken_or_not_the_tokens_to_give(site):
+    token = site.token()
+    assert "mesh node remove a1" in refusal(site, token, "--name", "A1")
+    assert "head's own" in refusal(site, token, "--name", "controller")
+    assert "--name gate" in refusal(site, token, "--name", "gate")
+
+
+@pytest.mark.slow
+def test_a_head_that_is_not_there(site):
+    good = tokens.read(site.token())
+    lost = tokens.write(good._replace(address=f"127.0.0.1:{free_port()}"))
+    assert "no broker answered" in refusal(site, lost)
+
+
+def test_a_removed_host_loses_its_connection_its_jobs_and_its_key_and_can_join_anew(site):
+    host, path = site.host("r1"), site.root / "token"
+    path.write_text("\ufeff" + site.token() + "\r\n")
+    agent = host.spawn_agent("node", "--join", str(path), "--name", "r1")
+    site.node("r1", state="idle")
+    assert "--join" not in psutil.Process(agent.pid).cmdline()
+    job = site.head.submit("echo $$ >r1; exec sleep 600", on="r1", requeue=False)
+    pid = int(until(lambda: (p := site.head.work / "r1").exists() and p.read_text()))
+    assert "--force" in site.head.mesh("node", "remove", "r1", check=False).stderr
+
+    site.head.mesh("node", "remove", "r1", "--force")
+    assert b"removed r1 from the cluster" in agent.communicate(timeout=60)[1]
+    assert (agent.returncode, site.head.job(job).state) == (78, "node_lost")
+    until(lambda: not alive(pid), "its job to die")
+    assert host.run_agent("node").returncode == 78
+
+    assert host.run_agent("node", "--join", str(path), "--join-only").returncode == 0
+    host.up()
+    site.node("r1", state="idle")
+    host.down()
+    site.head.mesh("node", "remove", "r1")
+
+
+def speaking(version):
+    start = "import mesh.protocol as p, sys; p.VERSION += %d; from agents.main import main"
+    return sys.executable, "-c", f"{start % version}; sys.exit(main())"
+
+
+def test_agents_one_version_apart_work_together_and_others_are_told(site):
+    host = site.join("v1", up=False)
+    refused = host.spawn_agent("node", program=speaking(+2))
+    assert b"may be only one apart" in refused.communicate(timeout=60)[1]
+    for step in (+1, -1):
+        agent = host.spawn_agent(
+            "node", "--log", str(host.folder / "logs/node.log"), program=speaking(step)
+        )
+        try:
+            site.node("v1", state="idle")
+            assert site.head.mesh("run", "--on", "v1", "--", "echo", "hi").stdout == "hi\n"
+            assert host.json("jobs") == []
+            assert "Install the same" in site.head.mesh("doctor", check=False).stdout
+        finally:
+            agent.terminate()
+            agent.communicate(timeout=60)
+    site.head.mesh("node", "remove", "v1")
+
+
+@pytest.mark.slow
+def test_hosts_outlast_every_restart_without_a_token(tmp_path):
+    with running_site(tmp_path) as site:
+        made = site.head.json("token")
+        node = site.join("n1", token=made["token"])
+        site.head.mesh("token", "--revoke", made["id"])
+        job = site.head.submit("until [ -e go ]; do sleep 0.1; done")
+        site.head.reach(job, "running")
+        node.down()
+        site.head.down()
+        (site.head.folder / "keys/roster.json").unlink()
+        assert "dead" in node.mesh("status").stdout
+        site.head.up()
+        # As a container does, whose command never changes.
+        until((site.head.folder / "keys/roster.json").exists)
+        assert node.run_agent("node", "--join", made["token"], "--join-only").returncode == 0
+        node.up()
+        (site.head.work / "go").touch()
+        assert (site.head.client.wait(job).state, site.head.job(job).attempt) == ("completed", 1)
+        launcher = node.agent("n1")["launcher_pid"]
+        node.down()
+        assert not alive(launcher)
+
+
+@pytest.mark.slow
+def test_the_head_can_be_a_node_too_and_ephemeral_nodes_leave_no_ghost(tmp_path):
+    with running_site(tmp_path, node_lost_after=6) as site:
+        token = site.token("--ephemeral")
+        done = site.head.run_agent("node", "--join", site.token(), "--name", "h", "--join-only")
+        assert done.returncode == 0, done.stderr
+        assert site.head.json("up")["started"] == ["node"]
+        assert site.head.mesh("run", "--", "sh", "-c", "echo $MESH_NODE").stdout == "h\n"
+        site.join("box", token=token).down()
+        until(lambda: [node.name for node in site.head.client.nodes()] == ["h"], "the ghost to go")
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("192.0.2.77", "one of this host's addresses"), ("a b", "needs an address"), (":99", "needs")],
+)
+def test_init_refuses_an_address_that_it_cannot_listen_on(site, address, cause):
+    host = site.host("bad")
+    refused = host.mesh("init", "--listen", address, check=False)
+    assert (refused.returncode, cause in refused.stderr, host.folder.exists()) == (2, True, False)
