@@ -28,8 +28,8 @@ def init(folder: Folder, listen: str, values: dict[str, Any]) -> tuple[Host, str
     known = _existing(folder)
     if known and not known.head:
         raise InvalidError(
-            f"{printable(folder.path)} belongs to {known.name}, a {known.role} host. Set MESH_DIR to"
-            " another folder."
+            f"{printable(folder.path)} belongs to {known.name}, a {known.role} host. Set MESH_DIR"
+            " to another folder."
         )
     try:
         addresses.check_own(listen)

@@ -12,7 +12,7 @@ from agents.controller.store.sqlite import SqliteStore
 from agents.node.core import NodeCore
 from agents.scheduler.core import Scheduler
 from mesh.errors import BY_CODE
-from mesh.protocol.messages import Answer, Beat, Call, Caller, Expired, Inventory, Peer, Pong
+from mesh.protocol.messages import Answer, Call, Caller, Expired, Inventory, Peer, Pong
 from mesh.settings import Settings
 
 ROOT = Caller(0, 0, "root")
@@ -77,7 +77,7 @@ class Rig:
         cores = {"controller": self.controller, "scheduler": self.scheduler, **self.nodes}
         if recipient == "broker":
             self._mail.append((Peer("broker", "broker"), sender.name, Pong()))
-        elif recipient == "login" and not isinstance(message, Beat):
+        elif isinstance(message, Answer | Expired):
             self.answers[message.id] = message
         elif recipient in cores and recipient not in self.silent | self.deaf:
             cores[recipient].receive(sender, message, self.now)
