@@ -93,8 +93,12 @@ def interpreter(script: bytes, shell: bytes) -> list[bytes]:
     return words
 
 
-def logged_in(command: list[bytes], shell: bytes) -> list[bytes]:
-    """The command, after the user's profile has been read."""
+def logged_in(
+    command: list[bytes], shell: bytes, parsed: Parsed, variables: list[bytes]
+) -> list[bytes]:
+    """The command, run once the user's profile is read; unless that would undo a passed PATH."""
+    if "V" in parsed or any(variable.startswith(b"PATH=") for variable in variables):
+        return command
     login = shell or account()[1]
     if os.path.basename(login) not in _BOURNE:
         login = b"/bin/sh"

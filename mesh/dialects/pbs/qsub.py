@@ -48,7 +48,10 @@ def main(words: list[str]) -> int:
     client = Client(timeout=_FOREVER if patience < 0 else patience or None)
     nodes.settle_words(client, request["groups"])
     if asked.interactive:
-        raise UsageError("-I is not supported yet. Use `mesh run`.")
+        from mesh.dialects.pbs import interactive
+
+        request = interactive.as_job(request, asked, given.operands)
+        return submitted(request, lambda: interactive.run(request))
     if "x" in parsed:
         raise UsageError("-x needs -I. Add that, or remove -x.")
 
@@ -100,11 +103,10 @@ def _request(asked: Asked, script: bytes, name: bytes) -> Submit:
     if asked.join == "n":
         request["error"] = paths.default(workdir, "e", asked.array)
     request["dialect"] = "pbs"
-    request["runner"] = environment.interpreter(script, asked.shell)
+    interpreter = environment.interpreter(script, asked.shell)
+    request["runner"] = environment.logged_in(interpreter, asked.shell, parsed, variables)
     if "V" not in parsed:
         request["environment"] = environment.bare()
-        if not any(variable.startswith(b"PATH=") for variable in variables):
-            request["runner"] = environment.logged_in(request["runner"], asked.shell)
     request.update(fields)  # type: ignore[typeddict-item]
     return request
 

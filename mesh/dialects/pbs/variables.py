@@ -52,4 +52,7 @@ def of_step(facts: StepFacts) -> Variables:
     values, files, *_ = of_job(facts.of)
     del values["PBS_NODENUM"], values["PBS_VNODENUM"]
     values["PBS_TASKNUM"] = facts.number + 2  # the job's own shell is task 1
+    # pbsdsh numbers a lone copy itself, by its place in the job.
+    if any(variable.startswith(b"PBS_VNODENUM=") for variable in facts.spec.variables):
+        return Variables(values, files)
     return Variables(values, files, ranks=("PBS_VNODENUM",), node_indexes=("PBS_NODENUM",))
