@@ -9,6 +9,7 @@ import re
 from mesh.dialects.pbs import paths
 from mesh.dialects.pbs.resources import warning
 from mesh.errors import InvalidError
+from mesh.folder import Folder
 from mesh.model.text import quoted
 
 TYPE_CHECKING = False
@@ -37,8 +38,9 @@ def account() -> tuple[bytes, bytes]:
 def bare() -> bytes:
     """The environment of a job without -V, before its shell logs in."""
     name, shell = account()
-    entries = (b"HOME=" + paths.home(), b"LOGNAME=" + name, b"USER=" + name, b"SHELL=" + shell)
-    return b"".join(entry + b"\0" for entry in (*entries, b"PATH=" + _PATH))
+    entries = {b"HOME": paths.home(), b"LOGNAME": name, b"USER": name, b"SHELL": shell}
+    entries |= {b"PATH": _PATH, b"MESH_DIR": os.fsencode(Folder().path)}
+    return b"".join(b"%b=%b\0" % entry for entry in entries.items())
 
 
 def origin() -> list[bytes]:

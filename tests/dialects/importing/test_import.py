@@ -1,0 +1,46 @@
+"""`mesh import` on a real cluster."""
+
+from pathlib import Path
+
+from tests.dialects.pbs.torque import Torque
+from tests.support.waiting import until
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+def test_a_dry_run_and_a_refused_file_change_nothing(start_cluster):
+    cluster = start_cluster()
+    before = cluster.json("queue"), cluster.json("nodes")
+    report = cluster.json("import", SAMPLES / "slurm.conf", "--dry-run")
+    assert (report["format"], list(report["queues"])) == ("slurm.conf", ["main", "gpu", "old"])
+    text = cluster.mesh("import", SAMPLES / "slurm.conf", "--dry-run").stdout
+    assert "line 19: OverSubscribe=FORCE:2: left out: " in text
+    assert text.count(", line ") == len(report["notes"])
+
+    # Only the controller can refuse this one, after all that comes before it has passed.
+    job = cluster.submit("true", hold=True)
+    dump = "create queue new\nset node n1 properties = x\ndelete queue batch\n"
+    assert "has 1 job" in cluster.mesh("import", "-", input=dump, check=False).stderr
+    cluster.client.cancel(job)
+    assert (cluster.json("queue"), cluster.json("nodes")) == before
+
+
+def test_a_node_that_joins_later_gets_its_features_queues_and_drain(start_cluster):
+    cluster = start_cluster("--nodes", 1)
+    conf = "NodeName=n1\nNodeName=n[2-3] Feature=late\nDownNodes=n3 Reason=fan\n"
+    conf += "PartitionName=new Nodes=n[2-3] Default=YES\n"
+    for _ in range(2):
+        assert "not joined yet" in cluster.mesh("import", "-", input=conf).stdout
+    cluster.up("--nodes", 3)
+    until(lambda: [node.state for node in cluster.client.nodes()] == ["idle", "idle", "drained"])
+    job = cluster.client.wait(cluster.submit("true", features="late"))
+    assert (job.queue, job.nodes, cluster.node("n3").reason) == ("new", ["n2"], "fan")
+
+
+def test_an_imported_route_chooses_by_the_queues_limits(start_cluster):
+    torque = Torque(start_cluster("--cpus", 4, "--mem", "8G"))
+    torque.cluster.mesh("import", SAMPLES / "dump.qmgr")
+    for options, queue, nodes in (("", "short", "1"), ("-l walltime=100:00:00", "long", "1:ppn=2")):
+        shown = torque.shown(torque.qsub("true", f"-h {options}"))
+        assert (shown["queue"], shown["Resource_List.nodes"]) == (queue, nodes)
+    assert torque.refusal("qsub -l walltime=300:00:00", input="true")[0] == 193
