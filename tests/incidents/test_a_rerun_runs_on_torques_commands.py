@@ -1,4 +1,4 @@
-"""The rerun that never ran, as its reporter typed it, on that site's eight nodes and three queues."""
+"""The rerun that never ran, as its reporter typed it, on that site's nodes and queues."""
 
 from tests.dialects.pbs.torque import Torque, number
 from tests.support.waiting import until
@@ -24,7 +24,9 @@ set server scheduler_iteration = 600
 def test_qrerun_starts_the_job_again_and_tracejob_tells_all_of_it(start_cluster):
     torque = Torque(start_cluster("--nodes", 8, "--cpus", 1))
     torque("qmgr", input=SITE)
-    limits = {q["name"]: (q["default_time"], q["max_running"]) for q in torque.cluster.json("queue")}
+    limits = {
+        q["name"]: (q["default_time"], q["max_running"]) for q in torque.cluster.json("queue")
+    }
     assert limits == {"batch": (3600, 0), "long": (3600, 16), "short": (3600, 16)}
 
     job = torque("echo sleep 600 | qsub -r y").strip()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from mesh.client import values as plain
 from mesh.dialects.importing import qmgr_left_out, qmgr_syntax
@@ -13,9 +12,6 @@ from mesh.dialects.importing.source import Line
 from mesh.dialects.pbs import queues, values
 from mesh.errors import InvalidError, NotFoundError
 from mesh.model.text import quoted, suggestion
-
-if TYPE_CHECKING:
-    from mesh.dialects.pbs.queues import Attributes
 
 _BY_LOWER = {name.lower(): name for name in queues.ATTRIBUTES}
 
@@ -36,13 +32,8 @@ class Server:
 
     def __init__(self, plan: Plan, *, replacing: bool = False, strict: bool = False) -> None:
         self.plan, self.replacing, self.strict = plan, replacing, strict
-        self.queues: dict[str, Attributes] = {}
-        self.shared: Attributes = {}
-        self._before = {}
-        for name, queue in plan.existing.items():
-            self.queues[name], shared = self._before[name] = queues.attributes(queue)
-            self._before[name] = dict(self.queues[name]), shared
-            self.shared |= shared
+        self.queues, self.shared = queues.attributes(plan.existing.values())
+        self._before = {name: queues.fields(own, self.shared) for name, own in self.queues.items()}
         self._shared_before = dict(self.shared)
         self.default = next((name for name, q in plan.existing.items() if q["default"]), "")
         self.active: dict[str, list[str]] = {}
@@ -190,7 +181,7 @@ class Server:
             elif self.shared == self._shared_before:
                 continue
             if name in self._before and "create" not in (lines or {}):
-                before = queues.fields(*self._before[name])
+                before = self._before[name]
                 fields = {field: value for field, value in fields.items() if value != before[field]}
             plan.queues[name] = fields | {"labels": queues.labels(own, self.shared)}
         qmgr_left_out.remark(

@@ -166,18 +166,17 @@ def _queues(client: Client, parsed: Parsed) -> int:
     from mesh.dialects.pbs import queues, server
 
     listed, census = client.call("queues", {}), server.Census(client)
-    both = {queue["name"]: queues.attributes(queue) for queue in listed}
+    owns, shared = queues.attributes(listed)
     if "B" in parsed:
         default = next((queue["name"] for queue in listed if queue["default"]), "")
-        shared = {name: text for _, each in both.values() for name, text in each.items()}
         if "f" in parsed:
             shown = server.status(default, shared, census.of())
             records.write(records.block(f"Server: {SERVER}", shown, "    "))
         else:
             output.lines(server.server_table(census.of()))
         return 0
-    names = [name for word in parsed.operands if (name := word.partition("@")[0])] or [*both]
-    chosen = {name: both[name][0] for name in names if name in both}
+    names = [name for word in parsed.operands if (name := word.partition("@")[0])] or [*owns]
+    chosen = {name: owns[name] for name in names if name in owns}
     if "f" in parsed:
         for name, own in chosen.items():
             shown = server.queue_status(own, census.of(name))
@@ -186,6 +185,6 @@ def _queues(client: Client, parsed: Parsed) -> int:
         output.lines(
             (server.limits_table if "q" in parsed else server.queues_table)(chosen, census)
         )
-    if unknown := [name for name in names if name not in both]:
+    if unknown := [name for name in names if name not in owns]:
         raise errors.stop("qstat", errors.UNKNOWN_QUEUE, " ".join(unknown))
     return 0

@@ -102,7 +102,7 @@ def _request(asked: Asked, script: bytes, name: bytes) -> Submit:
     request["output"] = paths.default(workdir, "e" if asked.join == "eo" else "o", asked.array)
     if asked.join == "n":
         request["error"] = paths.default(workdir, "e", asked.array)
-    request["dialect"] = "pbs"
+    request["dialect"], request["truncate_first"] = "pbs", True
     interpreter = environment.interpreter(script, asked.shell)
     request["runner"] = environment.logged_in(interpreter, asked.shell, parsed, variables)
     if "V" not in parsed:

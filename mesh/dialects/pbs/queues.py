@@ -17,7 +17,7 @@ from mesh.model.text import quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any
 
     Attributes = dict[str, str]
@@ -158,11 +158,20 @@ def fields(own: Attributes, server: Attributes) -> dict[str, Any]:
     return result
 
 
-def attributes(queue: Mapping[str, Any]) -> tuple[Attributes, Attributes]:
-    """A queue's own attributes, and those of the server that it remembers."""
-    saved = dict(label.partition("=")[::2] for label in queue.get("labels", ()))
-    own = {name: text for name, text in saved.items() if name in ATTRIBUTES}
+def attributes(listed: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Attributes], Attributes]:
+    """Each queue's own attributes, and the server's, which the queues remember for it."""
+    listed = list(listed)
+    saved = {name: text for queue in listed for name, text in _saved(queue).items()}
     server = {name: saved[_SERVER + name] for name in INHERITED if _SERVER + name in saved}
+    return {queue["name"]: _own(queue, server) for queue in listed}, server
+
+
+def _saved(queue: Mapping[str, Any]) -> Attributes:
+    return dict(label.partition("=")[::2] for label in queue.get("labels", ()))
+
+
+def _own(queue: Mapping[str, Any], server: Attributes) -> Attributes:
+    own = {name: text for name, text in _saved(queue).items() if name in ATTRIBUTES}
     if queue["routes"] or not own or own.get("route_destinations"):
         own["queue_type"] = "Route" if queue["routes"] else "Execution"
     for field, expected in fields(own, server).items():
@@ -176,12 +185,12 @@ def attributes(queue: Mapping[str, Any]) -> tuple[Attributes, Attributes]:
             own[name] = ATTRIBUTES[name][1][1](value)
             if name in SWITCHES:
                 own[SWITCHES[name]] = "True"
-    return ordered({"enabled": "False", "started": "False"} | own), server
+    return ordered({"enabled": "False", "started": "False"} | own)
 
 
 def labels(own: Attributes, server: Attributes) -> list[str]:
     """None, where the fields alone give these attributes back."""
-    if (own, server) == attributes(fields(own, server)):
+    if not server and own == _own(fields(own, server), server):
         return []
     pairs = ordered(own) | {_SERVER + name: text for name, text in ordered(server).items()}
     return [f"{name}={text}" for name, text in pairs.items()]

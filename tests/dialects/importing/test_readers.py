@@ -117,8 +117,11 @@ def test_a_dump_written_by_hand(written):
     text = "c q fast priority=10,queue_type=e,enabled = true # quick\ns s default_queue=fast\n"
     text += "active queue fast; SET QUEUE resources_max.mem=8mw, \\\n resources_default.mem=1mb\n"
     assert settings(plan_of(written(text)))["fast"] == {
-        **{"priority": 10, "enabled": True, "default": True},
-        **{"max_mem": 64 << 20, "default_mem": 1 << 20},
+        "priority": 10,
+        "enabled": True,
+        "default": True,
+        "max_mem": 64 << 20,
+        "default_mem": 1 << 20,
     }
 
 
@@ -129,7 +132,7 @@ def test_a_dump_written_by_hand(written):
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: b"\xef\xbb\xbf" + data.rstrip(),
         lambda data: data.replace(b"\n", b" \t\n").replace(b" =", b"\t="),
-        lambda data: b"# caf\xe9 \"" + data,
+        lambda data: b'# caf\xe9 "' + data,
     ],
     ids=["crlf", "mark-and-no-final-newline", "tabs", "latin-1"],
 )

@@ -33,7 +33,14 @@ def test_a_script_without_directives_asks_for_nothing():
         (
             "nodes=1:fast:ppn=3:gpus=2+n4,mem=4gb",
             [
-                {"count": 1, "cpus": 3, "tasks": 3, "gpus": 2, "features": [["fast"]], "mem": 3 * GB},
+                {
+                    "count": 1,
+                    "cpus": 3,
+                    "tasks": 3,
+                    "gpus": 2,
+                    "features": [["fast"]],
+                    "mem": 3 * GB,
+                },
                 {"count": 1, "cpus": 1, "tasks": 1, "names": ["n4"], "mem": GB},
             ],
         ),
@@ -65,7 +72,11 @@ def test_limits_of_processes_take_the_lower_figure():
         ("-n", "exclusive", True),
         ("-W x=NACCESSPOLICY:SINGLEJOB", "exclusive", True),
         ("-W x=FLAGS:ADVRES:course", "reservation", "course"),
-        ("-W depend=afterok:7.mesh:8,afterany:9[2]", "dependency", "afterok:7,afterok:8,afterany:9_2"),
+        (
+            "-W depend=afterok:7.mesh:8,afterany:9[2]",
+            "dependency",
+            "afterok:7,afterok:8,afterany:9_2",
+        ),
         ("-W depend=afternotokarray:7[].mesh,umask=077", "dependency", "afternotok:7"),
         ("-W umask=027", "umask", 0o027),
         ("-m bea", "mail_on", ["begin", "end", "fail"]),

@@ -88,7 +88,7 @@ def test_errors_have_torques_statuses_and_spare_the_other_jobs(torque):
         (f"qhold {job}", 170, "Request invalid for state of job"),
         (f"qsig {ended}", 170, "Request invalid for state of job"),
         (f"qsig -s WIBBLE {job}", 167, "Unknown/illegal signal name"),
-        (f"qalter -N new {job}", 169, "Cannot modify attribute while job running"),
+        (f"qalter -l nodes=2 {job}", 169, "Cannot modify attribute while job running"),
         (f"qrerun {job}", 192, "job is not rerunnable"),
         ("qdel seven", 1, "illegally formed job identifier"),
         ("qdel", 2, "no job is named"),
@@ -156,7 +156,9 @@ def test_queues_and_the_server_count_their_jobs(torque):
 
 def test_parsls_commands(torque):
     header = "#!/bin/bash\n\n#PBS -S /bin/bash\n#PBS -N parsl.x.block-0.1.5\n#PBS -m n\n"
-    header += "#PBS -l walltime=00:20:00\n#PBS -l nodes=1:ppn=1\n#PBS -o a.stdout\n#PBS -e a.stderr\n"
+    header += (
+        "#PBS -l walltime=00:20:00\n#PBS -l nodes=1:ppn=1\n#PBS -o a.stdout\n#PBS -e a.stderr\n"
+    )
     (torque.work / "block").write_text(header + "sleep 600\n")
     jobs = [torque("qsub -q batch -A lab block").splitlines()[-1] for _ in range(2)]
 
@@ -171,7 +173,8 @@ def test_parsls_commands(torque):
 
 
 def test_nextflows_commands(torque):
-    header = "#!/bin/bash\n#PBS -N nf-x\n#PBS -o .command.log\n#PBS -j oe\n#PBS -q batch\n#PBS -t 0-3%1\n"
+    header = "#!/bin/bash\n#PBS -N nf-x\n#PBS -o .command.log\n#PBS -j oe\n"
+    header += "#PBS -q batch\n#PBS -t 0-3%1\n"
     header += "#PBS -l nodes=1:ppn=2\n#PBS -l walltime=01:00:00\n#PBS -l mem=1.5gb\n#PBS -P lab\n"
     (torque.work / ".command.run").write_text(header + "sleep 600\n")
     [array] = torque("qsub -N nf-x .command.run").splitlines()

@@ -11,7 +11,9 @@ from tests.support.waiting import until
 
 def test_it_starts_at_home_in_a_login_environment(torque):
     (torque.home / ".profile").write_text("export FROM_PROFILE=yes; PATH=/usr/bin:/bin\n")
-    script = 'pwd; echo "$FROM_PROFILE ${MINE-unset} $PBS_O_WORKDIR $PBS_ENVIRONMENT"; command -v qsub'
+    script = (
+        'pwd; echo "$FROM_PROFILE ${MINE-unset} $PBS_O_WORKDIR $PBS_ENVIRONMENT"; command -v qsub'
+    )
     assert torque.output(script, env={"MINE": "1"}).splitlines() == [
         str(torque.home),
         f"yes unset {torque.work} PBS_BATCH",
@@ -23,7 +25,7 @@ def test_it_starts_at_home_in_a_login_environment(torque):
 def test_the_whole_environment_passes_unchanged(torque):
     (torque.work / "f.sh").write_text('#!/bin/bash\nf; printf %s "$ODD"\n')
     odd = "a,b\n'c' \"d\" \\e"
-    job = torque("f() { echo 1,2\necho \"it's\"; }; export -f f; qsub -V f.sh", env={"ODD": odd})
+    job = torque('f() { echo 1,2\necho "it\'s"; }; export -f f; qsub -V f.sh', env={"ODD": odd})
     torque.wait(job)
     assert (torque.work / f"f.sh.o{number(job)}").read_text() == f"1,2\nit's\n{odd}"
 
@@ -74,7 +76,9 @@ def test_a_file_that_cannot_be_made_is_named(torque):
 
 
 def test_the_node_file_has_a_line_for_each_slot(torque):
-    script = "cat $PBS_NODEFILE $PBS_GPUFILE; echo $PBS_NP $PBS_NUM_NODES $PBS_NUM_PPN $PBS_WALLTIME"
+    script = (
+        "cat $PBS_NODEFILE $PBS_GPUFILE; echo $PBS_NP $PBS_NUM_NODES $PBS_NUM_PPN $PBS_WALLTIME"
+    )
     printed = torque.output(script, "-l nodes=n3:ppn=2:gpus=1+n1,walltime=2:00")
     assert printed.split() == ["n3", "n3", "n1", "n3-gpu0", "3", "2", "2", "120"]
 
@@ -166,7 +170,11 @@ def test_pbsdsh_runs_on_each_slot(torque):
 def test_an_interactive_job_takes_input_and_exits_as_its_shell_does(torque):
     done = torque.run("qsub -I -l nodes=2", input="echo $PBS_ENVIRONMENT $PBS_NUM_NODES; exit 4\n")
     assert (done.returncode, done.stdout) == (4, "PBS_INTERACTIVE 2\n")
-    assert [line.split()[-1] for line in done.stderr.splitlines()] == ["start", "ready", "completed"]
+    assert [line.split()[-1] for line in done.stderr.splitlines()] == [
+        "start",
+        "ready",
+        "completed",
+    ]
     assert torque("qsub -I -x 'echo $PBS_JOBNAME' -N once") == "once\n"
 
 
