@@ -1,11 +1,13 @@
 """Which kind of file this is, told by what it holds."""
 
+import os
 import re
 from collections import Counter
 
 from mesh.dialects.importing import qmgr_dump, qmgr_syntax, slurm_conf, torque_nodes
 from mesh.dialects.importing.source import Line
 from mesh.errors import InvalidError
+from mesh.model.text import quoted
 
 READERS = {"slurm.conf": slurm_conf.read, "nodes": torque_nodes.read, "qmgr": qmgr_dump.read}
 
@@ -18,13 +20,28 @@ def recognise(lines: list[Line]) -> str:
         )
     votes = Counter(_kind(line.text) for line in lines)
     # Almost any line could be a node's, so one that can only be qmgr's outweighs them.
-    return "qmgr" if votes["qmgr"] > votes["slurm.conf"] else votes.most_common(1)[0][0]
+    kind = "qmgr" if votes["qmgr"] > votes["slurm.conf"] else votes.most_common(1)[0][0]
+    if kind == "nodes" and not _lists_nodes(lines):
+        raise InvalidError(
+            f"{lines[0].place}{quoted(lines[0].text)} is not from a slurm.conf, a nodes file or a"
+            " dump from qmgr. If it lists nodes, give one of them its np=."
+        )
+    return kind
+
+
+def _lists_nodes(lines: list[Line]) -> bool:
+    """Prose has the grammar of a nodes file too, so something more must speak for one."""
+    return (
+        "nodes" in os.path.basename(lines[0].file).lower()
+        or any(re.search(r"(?i)\s(np|gpus)\s*+=|:ts\b", line.text) for line in lines)
+        or all(re.match(r"[A-Za-z][^\s0-9]*+[0-9]|\S++\Z", line.text) for line in lines)
+    )
 
 
 def _kind(text: str) -> str:
     if re.match(r"(?i)include\s|[\w.]++\s*+[+-]?=", text):
         return "slurm.conf"
-    verb, noun = [*text.split(None, 2), ""][:2]
+    verb, noun = [*text.removeprefix("Qmgr:").split(None, 2), "", ""][:2]
     if qmgr_syntax.keyword(verb, qmgr_syntax.VERBS) and qmgr_syntax.keyword(
         noun, qmgr_syntax.OBJECTS
     ):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mesh.dialects.importing.source import Line
 from mesh.errors import InvalidError
+from mesh.model.text import counted
 
 if TYPE_CHECKING:
     from mesh.client import Client
@@ -55,7 +56,6 @@ class Plan:
 
     def check_hardware(self, line: Line, names: list[str], stated: dict[str, int]) -> None:
         """Nodes report their own hardware, so a file's figures only need telling if they differ."""
-        words = {"cpus": "CPUs", "mem": "MB", "gpus": "GPUs"}
         for what, amount in stated.items():
             unit = 1 << 20 if what == "mem" else 1
             for name in names:
@@ -63,7 +63,8 @@ class Plan:
                 if node is None or node[what] // unit != amount:
                     has = f"has {node[what] // unit}" if node else "hasn't joined yet"
                     reason = f"each node reports its own hardware, and {name} {has}"
-                    self.leave_out(line, f"{amount} {words[what]}", reason)
+                    told = f"{amount} MB" if what == "mem" else counted(amount, what[:3].upper())
+                    self.leave_out(line, told, reason)
                     break
 
     def request(self) -> Configure:

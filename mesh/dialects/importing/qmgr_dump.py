@@ -122,6 +122,8 @@ class Server:
         if setting.operator == "=":
             return queues.spelled(name, text)
         adding = setting.operator == "+="
+        if kind is queues.LIST:  # thousands of lines may add to one, so it isn't checked again
+            return write(_merged(old.split(",") if old else [], read(text), adding))
         if isinstance(given := read(text), list):
             return write(_merged(read(old) if old else [], given, adding))
         if kind not in (queues.COUNT, queues.NUMBER, queues.TIME, queues.SIZE):

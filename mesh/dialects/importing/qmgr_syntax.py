@@ -39,7 +39,9 @@ def keyword(word: str, known: tuple[str, ...]) -> str:
 
 def commands(lines: list[Line]) -> Iterator[Command]:
     for line in lines:
-        for text in re.findall(r'(?:"[^"]*+"|[^;])++', line.text):
+        # A dump that was copied from a session holds qmgr's greeting and its prompts.
+        said = re.sub(r"\AQmgr:|\AMax open servers: [0-9]+", "", line.text)
+        for text in re.findall(r'(?:"[^"]*+"|[^;])++', said):
             if text.strip():
                 with line.blamed():
                     command = _command(line, text.strip())

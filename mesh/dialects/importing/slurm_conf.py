@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mesh.client import values as plain
 from mesh.dialects.importing import slurm_partitions, source
 from mesh.dialects.importing.plan import Plan
-from mesh.dialects.importing.slurm_partitions import Setting, Settings
+from mesh.dialects.importing.slurm_partitions import CLUSTER_WIDE, Setting, Settings
 from mesh.dialects.importing.source import Line
 from mesh.dialects.pbs.values import name as checked_name
 from mesh.errors import InvalidError
@@ -21,6 +21,7 @@ INCLUDED_FILES = 1000
 
 # Spaces may follow the =, unless what comes next is another key: then the value is empty.
 _PAIR = re.compile(r'([A-Za-z][\w.]*+)\s*+[+-]?=(?:\s++(?!\w++=))?("[^"]*+"|(?!")\S*+)\s*+')
+_DEFINING = ("nodename", "nodeset", "partitionname", "downnodes")
 _ALIASES = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
 _TOPOLOGY = ("boards", "sockets", "corespersocket", "threadspercore")
 _OUT_OF_SERVICE = ("down", "drain", "drained", "fail", "failing")
@@ -80,12 +81,7 @@ def read(lines: list[Line], plan: Plan) -> None:
 def _sorted(lines: list[Line], plan: Plan) -> _File:
     """The lines by what they define, each with the defaults that stood above it."""
     file = _File([], [], [], [], {})
-    lists = {
-        "nodename": file.nodes,
-        "nodeset": file.sets,
-        "partitionname": file.partitions,
-        "downnodes": file.down,
-    }
+    lists = dict(zip(_DEFINING, (file.nodes, file.sets, file.partitions, file.down), strict=True))
     defaults: dict[str, Settings] = {kind: {} for kind in lists}
     unused: set[Setting] = set()
     for line in _included(lines, [], []):
@@ -94,7 +90,7 @@ def _sorted(lines: list[Line], plan: Plan) -> _File:
         kind = next(iter(settings))
         if kind not in lists:
             for key, setting in settings.items():
-                if key in slurm_partitions.CLUSTER_WIDE:
+                if key in CLUSTER_WIDE:
                     file.cluster[key] = setting
                 else:
                     reasons = (why for why, starts in REASONS.items() if key.startswith(starts))
@@ -136,6 +132,10 @@ def _settings(line: Line) -> Settings:
     at = 0
     while at < len(line.text):
         if not (match := _PAIR.match(line.text, at)):
+            if len(settings) == 1 and not settings.keys() & {*_DEFINING, *CLUSTER_WIDE}:
+                # It is left out whatever its value, so that needn't be readable.
+                key, value = line.text.split("=", 1)
+                return {key.strip().lower(): Setting(line, key.strip(), value.strip())}
             raise InvalidError(
                 f"can't read {quoted(line.text[at:])}. Write KEY=VALUE, with quotes around a value"
                 " that has spaces."

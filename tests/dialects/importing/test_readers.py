@@ -84,12 +84,22 @@ def test_a_partition_without_nodes_gets_none_rather_than_all(written):
     assert len(plan.notes) == 2
 
 
+def test_a_key_that_is_left_out_may_have_any_value(written):
+    plan = plan_of(written("MailProg=/bin/mail -s hi\nPartitionName=p Nodes=ALL"))
+    assert (list(plan.queues), noted(plan)) == (["p"], [(1, "MailProg=/bin/mail -s hi")])
+
+
+def test_a_session_copied_from_a_terminal_is_a_dump(written):
+    plan = plan_of(written("Max open servers: 9\nQmgr: p s\ncreate queue a\nQmgr: quit\n"))
+    assert list(plan.queues) == ["a"]
+
+
 def test_a_nodes_file():
     plan = plan_of(SAMPLES / "nodes")
     old = {name: ["old"] for name in ("node08", "node09", "node10")}
     assert plan.features == {"n1": ["fast", "ib"], "n2": ["bigmem"], "head": []} | old
     assert noted(plan) == [
-        *((4, "16 CPUs"), (5, "4 CPUs"), (5, "num_node_boards=2"), (6, "1 CPUs"), (6, ":ts"))
+        *((4, "16 CPUs"), (5, "4 CPUs"), (5, "num_node_boards=2"), (6, "1 CPU"), (6, ":ts"))
     ]
 
 
@@ -159,6 +169,8 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(name, save, written):
         ("create queue a\nset queue a resources_max.walltime = 1h", "line 2: resources_max"),
         ("create queue a\nset queue a enabled", "line 2: can't read"),
         ("c q a route_destinations=b\nc q b route_destinations=a", "line 1: the routes of a"),
+        ("Dear all\nthe cluster moves on Monday", 'line 1: "Dear all" is not from'),
+        ("127.0.0.1 localhost", "is not from"),
         ("# only a comment\n", "no settings"),
         ("A=1\n".encode("utf-16"), "UTF-16"),
         (b"#" * (source.FILE_BYTES + 1), "over the limit"),

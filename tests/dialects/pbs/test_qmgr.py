@@ -1,5 +1,8 @@
 """qmgr: one command at a time, and whole dumps."""
 
+import os
+import pty
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -89,6 +92,17 @@ def test_a_typed_slip_is_an_error_and_what_is_left_out_a_warning(torque):
     assert done.returncode == 0 and "left out" in done.stderr
     assert torque("qmgr -n -c 'create queue unmade'") == ""
     assert "unmade" not in torque("qstat -Q")
+
+
+def test_at_a_terminal_a_slip_spoils_only_its_own_line(torque):
+    ours, theirs = pty.openpty()
+    os.write(ours, b"c q typed\nactive queue typed\nset queue wibble=1\ns q max_running=2\nq\n")
+    done = subprocess.run(
+        ["qmgr"], stdin=theirs, capture_output=True, env=torque.env, timeout=120, check=True
+    )
+    os.close(ours), os.close(theirs)
+    assert done.stdout == b"Qmgr: " * 5 and b"wibble" in done.stderr
+    assert queue(torque, "typed")["max_running"] == 2
 
 
 def test_nodes_are_printed_as_they_are_set(torque):
