@@ -58,7 +58,8 @@ def as_job(request: Submit, asked: Asked, operands: list[str]) -> Submit:
         plain_job["variables"] = [b"TERM=" + os.environb[b"TERM"], *request["variables"]]
     plain_job["labels"] = request.get("labels", {}) | {"interactive": "True"}
     job = steps.as_job(plain_job)
-    job["step"] |= {"tasks": 1, "nodes": 1, "share": "whole"}
+    # It overlaps, so that the steps started from it find every CPU free.
+    job["step"] |= {"tasks": 1, "nodes": 1, "cpus": request["groups"][0].get("cpus") or 1}
     return job
 
 

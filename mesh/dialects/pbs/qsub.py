@@ -90,6 +90,8 @@ def _request(asked: Asked, script: bytes, name: bytes) -> Submit:
     if "d" in parsed and not os.path.isdir(fields["cwd"]):
         raise parsed.last["d"].error(f"there is no folder {quoted(parsed.value('d'))}. Make it.")
     own = [*environment.origin(), b"PBS_O_WORKDIR=" + workdir]
+    if "V" not in parsed or "HYDRA_BOOTSTRAP" not in os.environ:
+        own.append(b"HYDRA_BOOTSTRAP=slurm")  # or MPICH's ranks would leave the job, through ssh
     if "d" in parsed:
         own.append(b"PBS_O_INITDIR=" + fields["cwd"])
     if "queue" in fields:

@@ -3,9 +3,11 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 from tests.dialects.pbs.torque import number
+from tests.support.needs import need
 from tests.support.waiting import until
 
 
@@ -165,6 +167,17 @@ def test_pbsdsh_runs_on_each_slot(torque):
         *("pbsdsh: task 2 exit status 3", "3"),
     ]
     assert "inside a job" in torque.refusal("pbsdsh true")[1]
+
+
+def test_mpich_takes_its_ranks_from_the_node_file_and_starts_them_as_a_step(torque):
+    need(shutil.which("mpiexec.hydra"), "MPICH")
+    script = "mpiexec.hydra -localhost 127.0.0.1 sh -c 'echo $PMI_RANK of $PMI_SIZE' | sort"
+    job = torque.qsub(script, "-j oe -o ranks -l nodes=n1:ppn=2+n2")
+    torque.wait(job)
+    ranks = "0 of 3\n1 of 3\n2 of 3\n"
+    assert (torque.work / "ranks").read_text() == ranks
+    assert "on n[1-2]" in torque(f"tracejob {job} | grep 'step 0'")
+    assert torque("qsub -I -l nodes=n1:ppn=2+n2", input=script) == ranks
 
 
 def test_an_interactive_job_takes_input_and_exits_as_its_shell_does(torque):
