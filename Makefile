@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint soak bench
+.PHONY: demo test test-slow test-clients lint soak bench
 
 demo: .venv/runs  ## start a cluster, run examples/, show the results and stop
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -11,6 +11,9 @@ test: .venv/tests
 
 test-slow: .venv/tests
 	$(BIN)/pytest -m slow
+
+test-clients: .venv/tests .venv-clients/installed
+	$(BIN)/pytest -m clients tests/clients
 
 lint: .venv/lints
 	$(BIN)/ruff check
@@ -40,6 +43,11 @@ $(BIN)/python:
 
 .venv/tests: .venv/runs
 	$(BIN)/pip install --quiet --editable '.[test]'
+	@touch $@
+
+.venv-clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install --quiet --requirement $<
 	@touch $@
 
 .venv/lints: .venv/tests

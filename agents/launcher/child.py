@@ -155,6 +155,9 @@ class Child:
             lost = failures.bad_folder(self._cwd, error)  # but there may be a file to say so in
         for role, path, flags, targets in self._files:
             os.write(self._status, OPENING[role])
+            if self._start["make_folders"] and flags & os.O_CREAT and not lost:
+                with suppress(OSError):  # the open says what is wrong
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
             try:
                 fd = os.open(path, flags | os.O_NOCTTY, 0o666)
             except OSError as error:

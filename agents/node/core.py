@@ -253,6 +253,7 @@ class NodeCore:
             files=launch.files,
             # A dialect's job must find our commands before those of a system still installed.
             commands=(self._bin, bool(launch.dialect)),
+            make_folders=launch.dialect == "slurm",
         )
         self.attempts[which] = _Known("starting", route)
         self.commands.append(("start", self._key(which), start))

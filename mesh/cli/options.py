@@ -83,12 +83,17 @@ def given(args: argparse.Namespace) -> list[str]:
     return [name for name in names if getattr(args, name.replace("-", "_")) not in (None, False)]
 
 
+def chosen(args: argparse.Namespace) -> dict[str, object]:
+    """As the Python API names them, with None for those that aren't given."""
+    options = {name: getattr(args, name, None) for name in submission.OPTIONS}
+    options |= {name: options[name] or None for name in ("hold", "exclusive")}
+    return options | {"groups": args.group, "requeue": False if args.no_requeue else None}
+
+
 def build(args: argparse.Namespace, *, attached: bool = False) -> Submit:
     """The request. If `attached`, standard input is the job's, and a command needs no `--`."""
     args.key = values.from_arguments(args, {"key": values.key}).get("key")
-    options = {name: getattr(args, name, None) for name in submission.OPTIONS}
-    options |= {name: options[name] or None for name in ("hold", "exclusive")}
-    options |= {"groups": args.group, "requeue": False if args.no_requeue else None}
+    options = chosen(args)
     words = [os.fsencode(word) for word in args.command]
     if words[:1] == [b"--"]:
         return submission.build(words[1:], options)
@@ -105,9 +110,9 @@ def build(args: argparse.Namespace, *, attached: bool = False) -> Submit:
                 return submission.build(words, options)
             raise InvalidError(f"{error} {_advice(args.command)}") from None
     request = submission.build(words[1:], options, script, name)
-    if directive := scripts.first_directive(script):
+    if attached and (directive := scripts.first_directive(script)):
         output.complain(
-            "run" if attached else "submit",
+            "run",
             f"warning: {directive[1]} directives are not read (the first is on line"
             f" {directive[0]}). Give their options on the command line.",
         )

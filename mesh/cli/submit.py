@@ -3,6 +3,7 @@
 The job runs in this folder, with this environment, umask and limits, and appends its output to
 mesh-ID.out. A script is copied now, so later edits don't change the job; with `-` or no script,
 it is read from standard input. Options go before the script: words after it are its arguments.
+Its #SBATCH and #PBS lines are read, and options given here outrank them.
 
 Examples:
   mesh submit train.sh data/a.csv
@@ -14,7 +15,7 @@ Examples:
 import argparse
 
 from mesh.cli import options, output
-from mesh.client import Client
+from mesh.client import Client, scripts
 from mesh.client.calls import new_key
 from mesh.errors import MeshError, UnansweredError
 
@@ -27,6 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     client = Client()
     request = options.build(args)
+    for warning in scripts.obey(request, options.chosen(args), client):
+        output.complain("submit", f"warning: {warning}")
     if args.dry_run:
         return options.dry_run(client, request, as_json=args.json)
     key = args.key or new_key()

@@ -60,12 +60,18 @@ class Client:
         Submitting twice with one `key` makes one job. The options are those of `mesh submit`:
         name, queue, account, cpus, mem, gpus, time, array, input, output, error, chdir, env, hold,
         requeue, comment, nice, begin, dependency, reservation, nodes, tasks, tasks_per_node,
-        features, exclusive, on, exclude and groups. Numbers are seconds and bytes.
+        features, exclusive, on, exclude and groups. Numbers are seconds and bytes. They outrank
+        the script's #SBATCH and #PBS lines.
         """
-        from mesh.client import submission, values
+        import warnings
+
+        from mesh.client import scripts, submission, values
 
         key = values.converted({"key": key}, {"key": values.key}).get("key")
-        return Job(self.call("submit", submission.from_python(command, script, options), key=key))
+        request = submission.from_python(command, script, options)
+        for warning in scripts.obey(request, options, self):
+            warnings.warn(warning, stacklevel=2)
+        return Job(self.call("submit", request, key=key))
 
     def job(self, job: JobId) -> Job:
         """The job as it is now. An array is summed up as one."""

@@ -11,6 +11,13 @@ from mesh.errors import InvalidError
 from mesh.model import limits
 from mesh.model.text import printable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from mesh.client.api import Client
+    from mesh.protocol.requests import Submit
+
 _UTF8_MARK = b"\xef\xbb\xbf"
 _SMALLER = "Move its data to a file that it reads."
 
@@ -85,6 +92,15 @@ def _check_text(data: bytes, name: str) -> None:
         raise InvalidError(f"the script {name} is in UTF-16 or UTF-32. Save it as UTF-8.")
     if re.match(rb"\x7fELF|[^\n\0]*+\0", data):
         raise NotAScriptError(f"{name} is a binary file, not a script.")
+
+
+def obey(request: Submit, options: Mapping[str, object], client: Client) -> list[str]:
+    """Add what its #SBATCH and #PBS lines ask for, where `options` are silent. Returns warnings."""
+    if not re.search(rb"(?i)#(?:SBATCH|PBS)", request.get("script", b"")):
+        return []
+    from mesh.dialects.slurm import header
+
+    return header.apply(request, options, client)
 
 
 def first_directive(script: bytes) -> tuple[int, str] | None:

@@ -89,6 +89,7 @@ class Start(TypedDict):
     files: dict[bytes, bytes]  # by variable: the text of a file whose path it is to hold
     # A folder of commands for PATH: first if the flag is set, else last. Not added twice.
     commands: tuple[bytes, bool]
+    make_folders: bool  # those that `output` and `error` lie in
 
 
 class End(TypedDict):

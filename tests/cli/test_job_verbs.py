@@ -56,10 +56,10 @@ def test_a_job_gets_the_submitters_folder_bytes_umask_and_limits(cluster):
 
 def test_a_script_is_copied_cleaned_and_given_its_arguments(cluster):
     script = cluster.work / "job.sh"
-    script.write_bytes(b'\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -c 2\r\n#PBS -q a\r\necho "$@"\r\n')
+    script.write_bytes(b'\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -c 2\r\n#PBS -q batch\r\necho "$@"\r\n')
     done = cluster.mesh("submit", "--hold", "job.sh", "--name", "--", "x")
     job = done.stdout.strip()
-    assert done.stderr.count("\n") == 1 and "#SBATCH directives are not read" in done.stderr
+    assert done.stderr == "" and cluster.job(job).cpus == 2
     script.write_text("echo edited\n")
     assert cluster.mesh("release", job).stdout == f"Released {job}.\n"
     assert output_of(cluster, job) == b"--name -- x\n"

@@ -145,6 +145,7 @@ class Launcher:
             "warning": None,
             "files": {},
             "commands": (b"", False),
+            "make_folders": False,
         }
         paths = {name: bytes(value) for name, value in fields.items() if isinstance(value, Path)}
         self.send("start", key, start | fields | paths)

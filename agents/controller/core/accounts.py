@@ -23,7 +23,12 @@ def listing(state: State) -> list[ShareView]:
             job = state.jobs[number]
             kind = state.spec(job).kind
             running.append((kind.user, kind.account, slot.cpus, job.attempts[-1].placed_at))
-    members = [member for own in state.members.values() for member in own.values()]
+    # In whole seconds, so that the figures don't drift with the moments at which usage was set.
+    members = [
+        replace(each, usage=round(fairshare.decayed(each.usage, state.now - each.at)), at=state.now)
+        for own in state.members.values()
+        for each in own.values()
+    ]
     rows = fairshare.table(state.accounts.values(), members, state.now, running)
     for row in rows:
         if own := state.members.get(row["user"]):
