@@ -44,6 +44,7 @@ _FAULTS = {
     "in a cycle": BAD_DEPENDENCY,
     "must be from": BAD_VALUE,
     "can't name": BAD_VALUE,
+    "not a mail address": BAD_VALUE,
     "the limit is": BAD_VALUE,
 }
 # The controller's advice names the options of `mesh submit`.

@@ -101,6 +101,7 @@ def test_refusals_have_torques_words_and_statuses(torque):
         ("-q Batch", 172, 'submit error (Unknown queue): there is no queue "Batch". Did you mean'),
         ("-l nodes=4", 190, "submit error (Job exceeds queue resource limits)"),
         ("-W depend=afterok:999999", 208, "Invalid Job Dependency"),
+        ("-M a/b", 168, "Illegal attribute or resource value"),
         ("-d /no/such", 2, "there is no folder"),
         ("-Z", 2, "invalid option"),
         ("no-such.sh", 1, "no-such.sh"),
