@@ -20,6 +20,7 @@ from mesh.settings import Settings
 from mesh.transport import keys
 
 LEAST_PATIENCE = 10.0  # with no progress; starting takes longer than a call does
+_PATIENCE_A_NODE = 0.05  # a process has joined only once all of its nodes have
 ESSENTIAL = ("broker", "controller", "login")  # without these no call is answered
 
 
@@ -51,6 +52,7 @@ def up(folder: Folder, values: dict[str, Any], timeout: float) -> tuple[Settings
     with setup.alone(folder, patience) as lock:
         chosen = _settle(folder, values)
         plan = processes.plan(chosen.nodes)
+        patience += chosen.nodes * _PATIENCE_A_NODE
         roles = {name: each.role for each in plan[1:] for name in each.nodes or [each.name]}
         keys.provide(folder, roles)
         shims.write(folder.bin)
@@ -114,8 +116,10 @@ class Reviver:
     def wait_for(self, names: Sequence[str]) -> None:
         """Until each of these has joined, or is frozen."""
         deadline, fewest = time.monotonic() + self._patience, len(names)
+        # A crowd of nodes starts later, or its handshakes would keep the controller from joining.
+        plan = [each for each in self._plan if len(each.nodes) <= 1 or each.name in names]
         while True:
-            late = [each.name for each in self._plan if not self._tend(each) and each.name in names]
+            late = [each.name for each in plan if not self._tend(each) and each.name in names]
             if not late:
                 return
             if len(late) < fewest:

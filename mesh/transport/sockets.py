@@ -16,6 +16,8 @@ NOW = int(zmq.DONTWAIT)
 MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 _POLLIN = int(zmq.POLLIN)
 _POLLOUT = int(zmq.POLLOUT)
+# Messages for one peer. A turn may have one for, or from, every node; the default is 1,000.
+_QUEUED = 16384
 
 
 def new_socket(kind: int) -> Socket:
@@ -24,6 +26,7 @@ def new_socket(kind: int) -> Socket:
     context.set(zmq.MAX_SOCKETS, 16384)
     socket = context.socket(kind)
     socket.linger = 0
+    socket.sndhwm = _QUEUED
     socket.maxmsgsize = MAX_MESSAGE_BYTES + 1024
     return socket
 
