@@ -39,6 +39,7 @@ class _Known:
     route: Route | None
     outcome: Outcome | None = None
     survivors: str = ""
+    fault: str = ""
 
 
 def _which(key: Key) -> Which:
@@ -72,9 +73,11 @@ class NodeCore:
         self._blobs: dict[bytes, bytes] = {}  # the least recently used first
         self._blob_bytes = 0
 
-    def adopt(self, key: Key, route: Route | None, end: End | None) -> None:
+    def adopt(
+        self, key: Key, route: Route | None, end: End | None, *, starting: bool = False
+    ) -> None:
         """Take over an attempt or a step that the launcher already had."""
-        self.attempts[_which(key)] = _Known("running", route)
+        self.attempts[_which(key)] = _Known("starting" if starting else "running", route)
         if end:
             self.ended(key, end)
 
@@ -97,6 +100,7 @@ class NodeCore:
     def ended(self, key: Key, end: End) -> None:
         if known := self.attempts.get(which := _which(key)):
             known.state, known.survivors = "ended", end["survivors"]
+            known.fault = str(end.get("fault", ""))
             known.outcome = Outcome(
                 end["code"],
                 end["reason"],
@@ -175,7 +179,9 @@ class NodeCore:
 
     def _report(self, which: Which) -> AttemptReport:
         known, (job, attempt, step) = self.attempts[which], which
-        return AttemptReport(job, attempt, known.state, known.outcome, "", known.survivors, step)
+        return AttemptReport(
+            job, attempt, known.state, known.outcome, "", known.survivors, step, known.fault
+        )
 
     def _obey(self, orders: Orders, now: float) -> None:
         if orders.session != self._session:

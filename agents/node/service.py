@@ -11,7 +11,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import anyio.to_thread
@@ -30,7 +30,7 @@ from mesh.daemon.host import Host
 from mesh.daemon.metrics import DROPPED, TIMEOUTS
 from mesh.daemon.process import Context
 from mesh.protocol import CONTROLLER
-from mesh.protocol.launcher import Hello
+from mesh.protocol.launcher import Hello, Key
 from mesh.protocol.messages import NO_STEP, Inventory, Probe
 from mesh.transport import addresses
 from mesh.transport.crowd import Crowd
@@ -167,9 +167,10 @@ class _Agent:
             new = self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory, commands)
             new.interval = max(new.interval, self._first_interval)
             self._crowd.wake(node)
+        starting = set(cast(list[Key], hello.get("starting", ())))
         for key, route, end in hello["attempts"]:
             if core := self._cores.get(key[0]):
-                core.adopt(key, route, end)
+                core.adopt(key, route, end, starting=key in starting)
             else:
                 # Its node has left the cluster, so nobody will ever ask about it.
                 self._command([("forget", key) if end else ("stop", key, 0.0)])

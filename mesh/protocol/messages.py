@@ -271,6 +271,7 @@ class AttemptReport(Value, frozen=True):
     note: str = ""  # something for the job's history
     survivors: str = ""  # processes that SIGKILL didn't end
     step: int = NO_STEP
+    fault: str = ""  # why the node should take no more jobs, such as a failed epilogue
 
 
 class Inventory(Value, frozen=True):

@@ -99,7 +99,7 @@ class Controller:
         self._subscription = Subscription()
         self._waits = Waits()
         self._waiters: dict[tuple[str, int], Caller] = {}  # by front and call
-        self._brokers_roster: bytes | None = None  # its digest, as told since the last turn
+        self._brokers_roster: bytes | None = None  # its digest, as told since the last ping
         self._agents: deque[tuple[Peer, Message, float]] = deque()
         self._lines: dict[Class, Line] = {kind: Line() for kind in _BUDGETS}
         self._refusals = Refusals()
@@ -161,8 +161,7 @@ class Controller:
             self._tick(wall)
         queueing.settle(state)
         self._subscription.flush(state)
-        joining.inform_broker(state, self._brokers_roster)
-        self._brokers_roster = None
+        joining.inform_broker(state)
         result.mail = mail.due(state)
         tally.update(state)
 
@@ -211,6 +210,8 @@ class Controller:
         if state.now - self._pinged_at >= _PING:
             self._pinged_at = state.now
             state.letters.append((BROKER, Ping()))
+            joining.inform_broker(state, self._brokers_roster)
+            self._brokers_roster = None
         self._refusals.tick(state.now)
         if state.store_error:
             return

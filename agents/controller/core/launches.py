@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -45,6 +46,9 @@ def of(state: State, job: Job) -> Callable[[str], Launch]:
         if hooks:
             launch.prologue, launch.epilogue = prologue.encode(), epilogue.encode()
             launch.hook_timeout, launch.hook_arguments = state.settings.hook_timeout, hooks
+        if prologue and launch.time_limit and node != attempt.slots[0].node:
+            # Its clock starts before the first node's prologue, and would cut the job short.
+            launch.time_limit += ceil(launch.hook_timeout)
         if node != attempt.slots[0].node or not (spec.argv or spec.script):
             return launch
         dialect = dialects.of_job(_facts(state, job, spec))

@@ -114,6 +114,8 @@ def _note_end(state: State, name: str, report: AttemptReport, job: Job | None) -
     orders.current(state, name).forgets.append((*which, report.step))
     if report.survivors and (job or which in contact.stale):
         drain(state, name, f"SIGKILL didn't end job {report.job}: {report.survivors}")
+    elif report.fault and (job or which in contact.stale):
+        drain(state, name, report.fault)
     if report.step == NO_STEP:
         contact.stale.discard(which)
 

@@ -9,9 +9,13 @@ from mesh.protocol.messages import NO_STEP
 
 def _overdue(state: State, job: Job, step: Step | None) -> bool:
     subject, settings = step or job.attempts[-1], state.settings
+    hook = 0.0 if step else settings.hook_timeout
     if subject.stopped_at is not None:
-        return state.now - subject.stopped_at > settings.kill_wait + settings.stuck_after
-    return state.now - subject.placed_at > settings.stuck_after
+        allowed = settings.kill_wait + (hook if settings.epilogue else 0.0)
+        return state.now - subject.stopped_at > allowed + settings.stuck_after
+    # The other nodes' prologues run first, and then the first node's.
+    allowed = hook * min(2, len(subject.slots)) if settings.prologue else 0.0
+    return state.now - subject.placed_at > allowed + settings.stuck_after
 
 
 def _words(state: State, job: Job, step: Step | None) -> str:
