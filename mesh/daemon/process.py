@@ -1,6 +1,7 @@
 """The life of a broker or agent process, from its claim to SIGTERM."""
 
 import argparse
+import ctypes
 import gc
 import logging
 import os
@@ -86,6 +87,7 @@ def run(name: str, args: argparse.Namespace, service: Service) -> int:
         logs.start(name, chosen.log_level, args.log)
         _serve_metrics(held, getattr(args, "role", name), chosen)
         log.info("started", extra={"pid": os.getpid(), "version": __version__})
+        _keep_freed_memory()
         gc.freeze()  # what was imported needn't be walked again
         context = Context(name, folder, chosen, held)
         context.publish(
@@ -97,6 +99,14 @@ def run(name: str, args: argparse.Namespace, service: Service) -> int:
         print(f"{name}: {error}", file=sys.stderr)
         return REMOVED if isinstance(error, RefusedError) and error.removed else 1
     return 0
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives each large frame back to the kernel, and faults it in again for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 8 << 20)
+        mallopt(mmap_threshold, 4 << 20)
 
 
 def _serve_metrics(held: int, role: str, chosen: Settings) -> None:
