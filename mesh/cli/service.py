@@ -31,6 +31,6 @@ def run(args: argparse.Namespace) -> int:
         output.json(paths)
     else:
         start = f"systemctl daemon-reload && systemctl enable --now {units.TARGET}"
-        advice = f"After `mesh down`, if the agents run now, start them with: {start}"
+        advice = f"Next: mesh down && {start}"
         output.lines([*(f"Wrote {path}" for path in paths), advice])
     return 0

@@ -133,9 +133,10 @@ def connect(folder: Folder, deadline: float) -> Connection:
                     f"there is no cluster in {where}. Start one with `mesh up`, or set MESH_DIR."
                 ) from None
             if isinstance(error, FileNotFoundError):  # a dead agent leaves its socket behind
-                raise NoClusterError(
-                    f"the cluster in {where} is not running. Start it with `mesh up`."
-                ) from None
+                # Another user's `mesh up` would start a cluster of their own.
+                own = os.access(folder.settings, os.W_OK)
+                mend = "Start it with `mesh up`" if own else "Ask its owner to start it"
+                raise NoClusterError(f"the cluster in {where} is not running. {mend}.") from None
             trouble = "isn't answering" if isinstance(error, BlockingIOError) else "is not running"
         except PermissionError:
             raise DeniedError(

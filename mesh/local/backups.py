@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 
+from mesh.dialects import shims
 from mesh.errors import DeniedError, InvalidError, MeshError, UnavailableError
 from mesh.folder import Folder
 from mesh.local import processes, setup
@@ -80,6 +81,7 @@ def restore(folder: Folder, path: str, patience: float) -> tuple[int, str]:
             os.mkdir(folder.store, 0o700)
         with suppress(FileNotFoundError):
             os.unlink(folder.host)
+        shims.write(folder.bin)
         # The store last: a folder without one shows that the restore must be repeated.
         for name in sorted(names, key=lambda name: name == _STORE):
             os.replace(f"{scratch}/{name}", f"{folder.path}/{name}")

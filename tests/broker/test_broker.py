@@ -6,8 +6,9 @@ import msgpack
 import pytest
 import zmq
 
+from agents.node.core import NodeCore
 from mesh.folder import Folder, socket_address
-from mesh.protocol.messages import Call, Caller, Ping, Pong
+from mesh.protocol.messages import Call, Caller, Inventory, Orders, Peer, Ping, Pong, Roster, Stop
 from mesh.transport import keys, wire
 from tests.support.waiting import until
 
@@ -83,6 +84,27 @@ def test_a_role_cannot_do_anothers_work(cluster, connect):
         )
     )
     assert serves(cluster)
+
+
+def test_a_nodes_key_cannot_act_as_the_controller(cluster, connect):
+    sock, _ = connect("spare")
+    pair = zmq.curve_keypair()
+    send(sock, "broker", Roster(b"x", {pair[0].decode(): Peer("friend", "node")}))
+    hear(sock, Pong)
+    stranger, monitor = connect(pair=pair)
+    send(stranger, "broker", Ping())
+    assert monitor.recv_multipart()
+    assert not stranger.poll(0)
+
+    # Even with the session and the cluster's id, which a real node is never told of another.
+    core = NodeCore("n1", 7, Inventory("boot", 1, 1))
+    orders = Orders("c", 1, 1, 7, 1.0, 1e18, sync=True, stops=[Stop(1, 1, 0.0)])
+    core.adopt(("n1", 1, 1), None, None)
+    send(sock, "spare", orders)
+    core.receive(hear(sock, Orders), orders, 0.0)
+    assert core.commands == []
+    core.receive(Peer("controller", "controller"), orders, 0.0)
+    assert core.commands == [("stop", ("n1", 1, 1), 0.0)]
 
 
 def test_malformed_messages_are_dropped_and_counted_and_every_agent_goes_on(cluster, connect):

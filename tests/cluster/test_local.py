@@ -111,6 +111,16 @@ def test_a_bare_up_starts_only_the_dead_and_new_settings_kill_no_job(start_clust
     assert [node.name for node in cluster.client.nodes()] == ["n1"]
 
 
+def test_down_finds_the_agents_of_an_up_that_was_killed(start_cluster):
+    cluster = start_cluster(up=False)
+    starting = cluster.spawn("up")
+    until(lambda: processes_of(cluster), "the first agent")
+    starting.kill()
+    starting.wait()
+    cluster.down()
+    assert processes_of(cluster) == []
+
+
 def test_clusters_run_side_by_side_whatever_their_folders_are_called(cluster, tmp_path):
     other = Cluster(tmp_path / ("a long [name] é" * 10))
     try:
@@ -146,6 +156,7 @@ def test_deleting_the_folder_ends_the_cluster(start_cluster):
     [
         (["--nodes", "many"], "nodes needs a whole number"),
         (["--mem", "lots"], "mem needs a size"),
+        (["--set", b"operators=\xff"], "can be printed"),
         (["--set", "kill_wait"], "KEY=VALUE"),
         (["--set", "killwait=1"], 'Did you mean "kill_wait"'),
     ],

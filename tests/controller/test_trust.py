@@ -5,7 +5,7 @@ import pytest
 from mesh.errors import DeniedError
 from mesh.model.hosts import HostKey
 from mesh.model.jobs import Outcome
-from mesh.protocol.messages import AttemptReport, Caller, Peer, Report
+from mesh.protocol.messages import AttemptReport, Caller, Join, Peer, Report
 from tests.controller.rig import ANA, BEN, ROOT, Rig, submission
 
 OLGA = Caller(1003, 1003, "olga")
@@ -46,7 +46,7 @@ def test_it_has_no_operators_rights_and_cannot_touch_their_jobs(rig, who):
             rig.call("update", who, front="desk", id=job, output=b"/etc/passwd")
     for verb, ask in (
         ("change_nodes", {"action": "remove", "names": ["n1"]}),
-        ("change_token", {"action": "create", "key": "k" * 40}),
+        ("change_token", {"action": "create"}),
         ("shutdown", {}),
         ("doctor", {}),
     ):
@@ -61,7 +61,7 @@ def test_an_ordinary_user_works_from_any_host_and_only_root_makes_tokens(rig):
     assert rig.call("cancel", BEN, front="desk", ids=[job])["failures"]
     assert rig.call("cancel", ANA, front="desk", ids=[job])["changed"] == [job]
     with pytest.raises(DeniedError, match="only root"):
-        rig.call("change_token", OLGA, action="create", key="k" * 40)
+        rig.call("change_token", OLGA, action="create")
 
 
 def test_roots_job_takes_steps_from_its_own_node_and_no_other(rig):
@@ -123,3 +123,34 @@ def test_other_users_see_no_path_or_command_in_any_view(array):
     assert (all(seen(ANA)), all(seen(OLGA)), any(seen(BEN))) == (True, True, False)
     shown = rig.call("show", BEN, id=job)
     assert (shown["reason"], shown["labels"]) == ('can\'t run "...": No such file', {"qos": "low"})
+
+
+def test_other_users_see_no_command_in_a_steps_reason():
+    rig = Rig(nodes=1)
+    job = rig.submit()
+    rig.call("start_step", job=job, name="step", channel=b"c" * 16, **submission())
+    end = {"code": "launch_failed", "reason": 'can\'t run "secret"', "exit_code": 127}
+    end |= {"elapsed": 0.0, "cpu_time": 0.0, "peak_mem": 0, "survivors": "", "signal": None}
+    rig.nodes["n1"].ended(("n1", int(job), 1, 0), end)
+    rig.settle()
+    asks = ("job", {"id": f"{job}.0"}), ("steps", {"jobs": [int(job)]}), ("history", {"id": job})
+    for verb, ask in asks:
+        assert ["secret" in str(rig.call(verb, who, **ask)) for who in (ANA, BEN)] == [True, False]
+
+
+@pytest.mark.parametrize("ephemeral", [True, False])
+def test_only_a_silent_ephemeral_hosts_name_can_be_taken_over(rig, ephemeral):
+    token, state = "t" * 40, rig.controller.state
+    ask = {"key": token, "role": "login", "lifetime": 60, "ephemeral": ephemeral}
+    rig.send("change_token", {"action": "create", **ask}, ROOT)
+    rig.settle()
+
+    def holder_after_join(key):
+        rig.controller.receive(Peer(f"{token} 1", "guest"), Join("box", "login", key * 40), rig.now)
+        rig.settle()
+        return state.hosts["box"].name[0]
+
+    assert (holder_after_join("a"), holder_after_join("b")) == ("a", "a")
+    rig.advance(5)
+    assert holder_after_join("b") == ("b" if ephemeral else "a")
+    assert ("a" * 40 in state.roster.removed) == ephemeral
