@@ -81,6 +81,8 @@ def _read_line(table: Table, mark: str, text: str, where: str, parsed: Parsed) -
     body = re.match(rf"(?:[ \t\f\v]*+{_WORD})*+[ \t\f\v]*+", text)
     assert body
     written = re.findall(_WORD, body[0])
+    if written[-1:] == ["\\"]:  # the habit of a shell's lines, which continues nothing here
+        written.pop()
     if (after := text[body.end() :]) and after[0] != "#":
         raise refusal(f"the quote in {quoted(after)} is never closed.", [text.strip() + after[0]])
 

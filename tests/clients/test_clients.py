@@ -22,7 +22,8 @@ def check(start_module_cluster):
 
     def run(*words):
         done = subprocess.run(
-            words,
+            # A check presses Ctrl-C, which is ignored beneath a shell's background job.
+            ["env", "--default-signal=INT", *words],
             env=cluster.env | {"PATH": path},
             cwd=cluster.work,
             stdin=subprocess.DEVNULL,

@@ -23,6 +23,7 @@ def values(parsed):
         ("--job-name=\"QC run\" -p 'gpu'", {"job-name": "QC run", "partition": "gpu"}),
         ("-J a\\ b", {"job-name": "a b"}),
         ("\t--cpus-per-task      8\t", {"cpus-per-task": "8"}),
+        ("-t 5 \\", {"time": "5"}),
         ("-t 1 -t 2", {"time": "2"}),
         ("--workdir=/x --err=e", {"chdir": "/x", "error": "e"}),
         ("--comment= -J a\u2013b", {"comment": "", "job-name": "a\u2013b"}),

@@ -26,7 +26,8 @@ def priority(job: JobDetail) -> int:
 
 
 def start(job: JobDetail) -> float | None:
-    return job["begin"] if job["reason_code"] == "begin" else job["started_at"]
+    ahead = job["state"] in ("pending", "held") and (job["begin"] or 0) > time.time()
+    return job["started_at"] or (job["begin"] if ahead else None)
 
 
 def end(job: JobDetail) -> float | None:
@@ -76,7 +77,8 @@ def path(job: JobDetail, stream: str) -> str:
         "output": job["output"],
         "error": job["error"] or job["output"],
     }
-    return from_bytes(paths[stream])
+    text = from_bytes(paths[stream])
+    return text.replace("%a", str(words.NO_INDEX)) if job["tasks"] > 1 else text
 
 
 def is_batch(job: JobDetail) -> bool:

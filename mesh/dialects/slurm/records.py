@@ -68,7 +68,9 @@ def job(job: JobDetail) -> Record:
             "NumNodes": f"{job['node_count']}{most and '-'}{most}",
             "NumCPUs": job["cpus"],
             "NumTasks": job["task_count"],
-            "CPUs/Task": labels.get("cpus_per_task", job["cpus_per_task"]),
+            "CPUs/Task": labels.get(
+                "cpus_per_task", 1 if "mincpus" in labels else job["cpus_per_task"]
+            ),
         },
         {"TRES": job_fields.tres(job)},
         {"NtasksPerN:B:S:C": f"{labels.get('ntasks_per_node', 0)}:0:*:*"},

@@ -9,6 +9,7 @@ from contextlib import suppress
 from mesh.client import Client
 from mesh.dialects.report import StopError
 from mesh.dialects.slurm.attending import Attendant
+from mesh.dialects.slurm.words import NO_INDEX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 # Slurm's tasks exit with execve's errno, where a shell's exit with these.
 _LAUNCH_CODES = {127: 2, 126: 13}
-_NO_INDEX = 4294967294
 
 
 class StepListener(Attendant):
@@ -70,7 +70,7 @@ class StepListener(Attendant):
         from mesh.model import patterns
 
         job = Client().call("job", {"id": str(view["job"])}) if "step" in view else view
-        step, index = view.get("step", 0), _NO_INDEX if job["index"] is None else job["index"]
+        step, index = view.get("step", 0), NO_INDEX if job["index"] is None else job["index"]
         values = {b"j": job["number"], b"J": f"{job['number']}.{step}", b"s": step, b"a": index}
         values |= {b"A": job["array"] or job["number"], b"x": job["name"], b"u": job["user"]}
         fields = {letter: str(value) for letter, value in values.items()}

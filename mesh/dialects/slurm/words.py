@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mesh.protocol.views import JobDetail, JobView
 
 MIN_JOB_AGE = 600  # seconds for which squeue and scontrol list an ended job
+NO_INDEX = 4294967294  # what %a gives outside an array's task
 SUSPENDED = "suspended"  # a label, which holds the attempt that `scontrol suspend` stopped
 
 _STATES = {
@@ -170,12 +171,15 @@ def repeats(counts: Iterable[int]) -> str:
 def indexes(job: JobView) -> str:
     """Of an array's row. Only a long and even series is written with its step."""
     text = job["id"].partition("_")[2].strip("[]")
-    if ":" not in text or ("," not in text and job["tasks"] > 10) or job["tasks"] > 1000:
+    if ":" not in text or job["tasks"] > 1000:
         return text
     from mesh.model import ranges
 
+    chosen = ranges.parse(text)
+    if len(chosen) == 1 and job["tasks"] > 5 and chosen[0][1] - chosen[0][0] > 10:
+        return text
     runs: list[list[int]] = []
-    for index in ranges.each(ranges.parse(text)):
+    for index in ranges.each(chosen):
         if runs and runs[-1][1] + 1 == index:
             runs[-1][1] = index
         else:

@@ -128,7 +128,12 @@ def test_options_that_contradict_each_other(line):
 
 @pytest.mark.parametrize(
     ("label", "tasks", "expected"),
-    [("7_[0-40:2]", 21, "0-40:2"), ("7_[0-4:2,5-9]", 8, "0,2,4-9"), ("7_3", 1, "3")],
+    [
+        ("7_[0-20:4]", 6, "0-20:4"),
+        ("7_[0-10:2]", 6, "0,2,4,6,8,10"),
+        ("7_[0-4:2,5-9]", 8, "0,2,4-9"),
+        ("7_3", 1, "3"),
+    ],
 )
 def test_indexes_have_a_step_only_in_a_long_series(label, tasks, expected):
     assert words.indexes({"id": label, "tasks": tasks}) == expected
