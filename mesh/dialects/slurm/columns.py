@@ -40,6 +40,8 @@ def choose(fields: Fields, text: str, titles: Mapping[str, str] | None = None) -
         for name in names:
             width, value = fields[name]
             columns.append(((titles or {}).get(name, name), int(size or 0) or width, value))
+    if not columns:
+        raise InvalidError("the format names no field. Name one, or leave it out.")
     return columns
 
 

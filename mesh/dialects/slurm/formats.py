@@ -72,6 +72,8 @@ class Format:
             self.columns[-1].suffix = ""
         else:
             self._read_letters(fields, text)
+        if not (self.columns or self.prefix):
+            raise InvalidError("the format names no field. Name one, or leave it out.")
 
     def _read_names(self, fields: Sequence[Field], text: str) -> None:
         by_name = {name.lower(): field for field in fields for name in field.names}

@@ -38,6 +38,9 @@ TABLE = Table(
 
 def main(argv: list[str]) -> int:
     parsed = usage.read("scancel", "[OPTIONS] [ID...]", TABLE, argv)
+    if not all(word.strip(", \t\n") for word in parsed.operands):
+        # An unset variable must not widen `scancel --me "$job"` to every job.
+        raise InvalidError("a job id is empty. Give one, or leave it out.")
     named = [text for word in parsed.operands for text in usage.split(",".join(word.split()))]
     shells = [
         listing.job_id(text.removesuffix(".batch")) for text in named if text.endswith(".batch")

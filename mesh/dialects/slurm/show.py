@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def show(client: Client, parsed: Parsed, given: list[str]) -> int:
     if not given:
-        raise InvalidError(f"say what to show: {', '.join(ENTITIES)}.")
+        raise InvalidError(f"say what to show: {', '.join(filter(str.islower, ENTITIES))}.")
     word, _, name = given[0].partition("=")
     entity = keywords.chosen("entity", word, ENTITIES)
     name = ",".join(filter(None, [name, *given[1:]]))

@@ -66,6 +66,7 @@ def test_scancel_takes_ids_tasks_and_filters(slurm):
     assert done.stdout == done.stderr == ""
     assert slurm.lines("squeue -h -o %i") == [f"{array}_[3-4]", other]
     slurm.run(f"scancel -t running {other}")
+    slurm.run("scancel --me ''", status=1)
     slurm.run("scancel -i --me", input="y\nn\n")
     assert slurm.lines("squeue -h -o %i") == [other]
     slurm.run("scancel --name b")

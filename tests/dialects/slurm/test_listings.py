@@ -61,6 +61,12 @@ def test_sacct(slurm):
     slurm.run("sacct -nu me -o Account%256 | tail -1", status=1)
 
 
+def test_a_job_that_runs_out_of_time(slurm):
+    job = slurm.submit("-W -t 1s", "trap 'exit 0' TERM; sleep 60 & wait", status=1)
+    assert slurm.lines(f"sacct -nP -j {job} -o state") == ["TIMEOUT", "CANCELLED"]
+    assert slurm.lines(f"squeue -h -t TO -j {job} -o %R") == ["(TimeLimit)"]
+
+
 def test_every_field_can_be_printed(slurm):
     ended = slurm.submit("-W -a 1-2 --gres=gpu", "srun true")
     live = [slurm.submit("-H -a 1-3"), slurm.cluster.submit("sleep 600")]

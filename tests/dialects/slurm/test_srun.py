@@ -77,6 +77,23 @@ def test_srun_in_a_job_of_mesh_submit_ignores_another_jobs_variables(slurm):
     assert (slurm.work / "native").read_text() == f"{job}\n{job}\n"
 
 
+def test_srun_in_a_job_of_qsub(slurm):
+    script = "srun printenv SLURMD_NODENAME | sort"
+    job = slurm.run("qsub -l nodes=2:ppn=2 -j oe -o torque", input=script).stdout.partition(".")[0]
+    slurm.cluster.reach(job, "completed")
+    assert (slurm.work / "torque").read_text().split() == ["n1", "n1", "n2", "n2"]
+
+
+def test_a_task_at_a_terminal_can_start_steps(slurm):
+    assert slurm.lines("srun --pty sh -c 'test -t 1 && srun -i none echo inner'") == ["inner"]
+
+
+def test_limits_and_the_umask_are_passed_on_unless_refused(slurm):
+    line = "ulimit -Sn 321; umask 027; srun $0 sh -c 'ulimit -Sn; umask'"
+    assert slurm.lines("sh -c", line, "--propagate=nofile") == ["321", "0027"]
+    assert slurm.lines("sh -c", line, "--propagate=STACK")[0] != "321"
+
+
 def test_salloc_runs_its_command_here_and_exits_as_it_does(slurm):
     command = "echo $SLURM_JOB_ID $SLURM_NODELIST; srun printenv SLURMD_NODENAME | sort; exit 4"
     done = slurm.run("salloc -N2 sh -c", command, status=4)
