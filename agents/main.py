@@ -100,7 +100,8 @@ def _identity(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
         return role, {"name": role} if role == "login" else {}
     if known or not args.nodes:
         raise InvalidError(
-            f"no node has joined from {folder.path}. Give --join TOKEN, from `mesh token`."
+            f"no node has joined from {Folder.to_install(args.dir).path}. Give"
+            " --join TOKEN, from `mesh token`."
         )
     return args.name or role, {"nodes": hostlist.expand(args.nodes), "host": None}
 

@@ -38,7 +38,7 @@ DRIVERS = {
 EXPECTED = {
     "mesh rer": {"rerun"},
     "mesh submit --tasks-": {"--tasks-per-node"},
-    "mesh node ": {"drain", "resume", "set"},
+    "mesh node ": {"drain", "remove", "resume", "set"},
     "mesh node drain n1 --rea": {"--reason"},
     "mesh cancel ": {"12", "14"},
     "mesh submit -- ls --tasks-": set(),
