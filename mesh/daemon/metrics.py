@@ -25,6 +25,7 @@ SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2
 WAITING_HELP = "Waiting jobs and tasks, by reason."
 _ROLES = ("broker", "controller", "scheduler", "login", "node")  # in the order of their ports
 _PULSE = 0.25
+_HUNG = 5.0  # a stall at which /health fails
 
 
 def series(metric: M, values: Iterable[str]) -> dict[str, M]:
@@ -47,25 +48,38 @@ _STALL = Gauge("mesh_loop_stall_seconds", "How long the event loop has now been 
 # By path: the content type, and what makes the page from the address at which it was asked for.
 PAGES: dict[str, tuple[str, Callable[[str], bytes]]] = {
     "/metrics": ("text/plain; version=0.0.4; charset=utf-8", lambda _: generate_latest()),
+    "/health": ("text/plain", lambda _: b"ok\n"),
 }
 
 
+class _Pulse:
+    due: float | None = None  # until the loop runs
+
+
+def _stall() -> float:
+    """A loop that hangs records no lag, so the scrape itself works this out."""
+    return 0.0 if _Pulse.due is None else max(0.0, time.monotonic() - _Pulse.due)
+
+
+_STALL.set_function(_stall)
+
+
 async def watch_loop() -> None:
-    """A loop that hangs records no lag, so the scrape itself works out the stall."""
-    due = time.monotonic()
-    _STALL.set_function(lambda: max(0.0, time.monotonic() - due))
     while True:
-        due = time.monotonic() + _PULSE
+        _Pulse.due = time.monotonic() + _PULSE
         await anyio.sleep(_PULSE)
-        _LAG.observe(max(0.0, time.monotonic() - due))
+        _LAG.observe(_stall())
 
 
 class _Handler(BaseHTTPRequestHandler):
     timeout = 10  # or a scraper that connects and says nothing would hold its thread for ever
 
     def do_GET(self) -> None:
-        if (page := PAGES.get(self.path.partition("?")[0])) is None:
+        if (page := PAGES.get(path := self.path.partition("?")[0])) is None:
             self.send_error(404, explain=f"Try {' or '.join(PAGES)}")
+            return
+        if path == "/health" and (_Pulse.due is None or _stall() > _HUNG):
+            self.send_error(503, explain="Its event loop isn't running")
             return
         body = page[1](self.connection.getsockname()[0])
         self.send_response(200)

@@ -3,6 +3,9 @@
 import json
 import re
 import socket
+import subprocess
+import sys
+from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
@@ -12,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from broker.targets import Targets
 from mesh.folder import Folder
 from mesh.local import setup
-from mesh.protocol.messages import Endpoint, Peer
+from mesh.protocol.messages import Endpoint, Peer, Roster
 from mesh.transport import keys
 from tests.support.prometheus import DASHBOARDS, fetch, promtool, targets_url
 from tests.support.waiting import until
@@ -122,7 +125,7 @@ def test_the_address_listed_for_each_kind_of_agent(tmp_path):
         "odd": ("no address", "192.0.2.9", 6),
     }
     keys.provide(folder, dict.fromkeys(heard, "node"))
-    targets = Targets(folder)
+    targets = Targets(folder, SimpleNamespace(roster=Roster()))
     for name, (address, origin, process) in heard.items():
         targets.note(Peer(name, "node"), Endpoint(address, 9474, process), origin)
     groups = json.loads(targets.page("192.0.2.1"))
@@ -133,3 +136,30 @@ def test_the_address_listed_for_each_kind_of_agent(tmp_path):
         "gone": ["[2001:db8::9]:0"],
         "heir": ["[2001:db8::9]:9474"],
     }
+
+
+HANGING = """
+import sys, anyio
+from mesh.daemon import metrics
+
+async def main():
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(metrics.watch_loop)
+        await anyio.sleep(0)
+        print(metrics.serve("127.0.0.1", "scheduler", 0, 0), flush=True)
+        sys.stdin.read()  # the loop waits here for a peer that says nothing
+        tasks.cancel_scope.cancel()
+
+anyio.run(main)
+"""
+
+
+def test_a_hung_loop_is_still_scraped_and_fails_its_health_check(cluster):
+    assert fetch(cluster.agent("scheduler")["metrics_url"].replace("metrics", "health")) == "ok\n"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HANGING], **pipes) as agent:
+        url = f"http://127.0.0.1:{int(agent.stdout.readline())}"
+        stall = re.compile(r"(?m)^mesh_loop_stall_seconds (.*)")
+        until(lambda: float(stall.search(fetch(f"{url}/metrics"))[1]) > 5, "the stall to show")
+        with pytest.raises(HTTPError, match="503"):
+            fetch(f"{url}/health")
