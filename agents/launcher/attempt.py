@@ -104,6 +104,8 @@ class Attempt:
         end = self._worst.copy() if self._worst else outcomes.plain("", "")
         if self._stop:
             end["code"], end["reason"] = self._stop
+            if end["code"] == "out_of_memory":  # even if a script carried on and exited with 0
+                end["exit_code"], end["signal"] = 128 + signal.SIGKILL, int(signal.SIGKILL)
         end["elapsed"] = end["elapsed"] or max(0.0, time.monotonic() - self.began)
         end["cpu_time"] = max(end["cpu_time"], self.members.cpu_time)
         end["peak_mem"] = max(end["peak_mem"], self.peak_mem)

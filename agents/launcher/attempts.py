@@ -3,19 +3,22 @@
 import os
 import signal
 import time
-from collections.abc import Callable
 from functools import partial
 
 from agents.launcher import outcomes, recovery
+from agents.launcher.allotment import Allotment, Allotments
 from agents.launcher.attempt import LINGER, Attempt
-from agents.launcher.containment import Containment, Enclosure, Members
+from agents.launcher.containment import Members
+from agents.launcher.errand import Errands
 from agents.launcher.failures import LaunchError, refused
+from agents.launcher.hooks import Bookends
 from agents.launcher.journal import Journal
 from agents.launcher.launch import Launch
 from agents.launcher.link import Link
 from agents.launcher.live import Live
 from agents.launcher.log import log
 from agents.launcher.loop import Callback, Loop
+from agents.launcher.memory import MemoryWatch
 from agents.launcher.recovery import Census, Entry
 from agents.launcher.scripts import Scripts
 from agents.launcher.spawn import Spawn
@@ -31,13 +34,13 @@ class Attempts:
         link: Link,
         journal: Journal,
         scripts: Scripts,
-        containment: Containment,
+        allotments: Allotments,
         boot: str,
         patience: float,
     ) -> None:
         """`patience` is how long SIGKILL is tried before an attempt ends in spite of it."""
         self._loop, self._link, self._journal, self._scripts = loop, link, journal, scripts
-        self._containment = containment
+        self._allotments, self._containment = allotments, allotments.containment
         self._patience = patience
         self._boot = boot
         self._census = Census()
@@ -46,6 +49,9 @@ class Attempts:
         self._by_pid: dict[int, Live] = {}
         self._closing: dict[Key, Live] = {}  # stopped or exited, with processes perhaps left
         self._abandoned: list[Members] = []  # of no attempt, but not yet empty
+        self._errands = Errands(loop, self._containment, self._survey, patience, self._abandon, {})
+        self.bookends = Bookends(self._errands, journal)
+        self._memory = MemoryWatch(loop, self._survey, self._out_of_memory)
         self.shutting_down = False
 
     @property
@@ -58,11 +64,19 @@ class Attempts:
             *((key, route, end) for key, (route, end) in self._ended.items()),
         ]
 
+    def starting(self) -> list[Key]:
+        return [key for key, live in self._live.items() if live.held]
+
     def recover(self, key: Key, entry: Entry) -> None:
         end = recovery.end_of(entry, self._boot)
-        if entry["gone"] or entry["boot"] != self._boot:
+        owed = "hooks" in entry or "tmpdir" in entry
+        if (entry["gone"] and not owed) or entry["boot"] != self._boot:
             self._ended[key] = (entry["route"], end)
+            if "tmpdir" in entry and recovery.same_folder(entry["boot"], self._boot):
+                self.bookends.clear(key, entry.pop("tmpdir"))
+                self._journal.put(key, entry)
             return
+        entry["gone"] = False
         attempt = Attempt(key, recovery.members_of(entry, self._census), [], entry["began"])
         attempt.exited(0, end, None, -NEVER)
         self._live[key] = Live(attempt, entry, self._live.get(key[:3]))
@@ -79,8 +93,11 @@ class Attempts:
         for key, start in starts.items():
             if key in self._live or key in self._ended:
                 continue
+            if (within := self._live.get(key[:3])) and within.prologue:
+                within.deferred.setdefault(key, start)
+                continue
             try:
-                spawns.append(Spawn(key, start, self._encloser(key, start), self._scripts))
+                spawns.append(self._prepare(key, start))
             except LaunchError as error:
                 self._report(key, start["route"], outcomes.plain(error.code, error.reason))
         for spawn in spawns:
@@ -95,18 +112,17 @@ class Attempts:
                     spawn.key, spawn.start["route"], outcomes.plain(error.code, error.reason)
                 )
             else:
-                spawn.open_gate()
                 self._follow(spawn, entry)
 
-    def _encloser(self, key: Key, start: Start) -> Callable[[], Enclosure]:
+    def _prepare(self, key: Key, start: Start) -> Spawn:
         if self.shutting_down:
             raise refused("the node is shutting down")
         if (len(key) == 4) != bool(start["part"]):
             raise refused("only a step has a part, and each has one")
         if len(key) == 3:
-            return self._containment.enclose
-        if (within := self._live.get(key[:3])) and within.enclosure:
-            return within.enclosure.nest
+            return Spawn(key, start, Allotment(self._allotments), None, self._scripts)
+        if (within := self._live.get(key[:3])) and within.enclosure and within.allotment:
+            return Spawn(key, start, within.allotment, within.enclosure, self._scripts)
         raise refused("its job isn't running on this node")
 
     def _record(self, spawn: Spawn) -> Entry:
@@ -115,6 +131,12 @@ class Attempts:
         pids = [task.pid for task in spawn.tasks]
         try:
             entry = recovery.entry_for(spawn.start, pids, spawn.enclosure.cgroup, self._boot)
+            if len(spawn.key) == 3:
+                entry["tmpdir"] = spawn.allotment.tmpdir
+            if spawn.hooks and spawn.hooks["epilogue"]:
+                entry["hooks"] = spawn.hooks
+            if spawn.held:  # should we die now, the job can safely go to another node
+                entry["end"] = outcomes.plain("refused", "the launcher died during the prologue")
             self._journal.require(spawn.key, entry)
         except OSError as error:
             raise refused(f"can't write to the launcher's journal: {error.strerror}") from None
@@ -122,12 +144,20 @@ class Attempts:
 
     def _follow(self, spawn: Spawn, entry: Entry) -> None:
         key, start, tasks = spawn.key, spawn.start, spawn.tasks
+        spawn.hand_over()
         attempt = Attempt(key, spawn.enclosure, [task.pid for task in tasks], entry["began"])
         attempt.kill_wait = spawn.kill_wait
         live = self._live[key] = Live(attempt, entry, self._live.get(key[:3]))
         live.enclosure, live.part = spawn.enclosure, start["part"]
         live.files, live.time_limit = spawn.files, spawn.time_limit
-        self._link.send(("started", key))
+        live.warning = start["warning"]
+        if len(key) == 3:
+            live.allotment = spawn.allotment
+        if spawn.hooks and spawn.held:
+            live.held = True
+            self.bookends.prologue(live, spawn.hooks, partial(self._after_prologue, live))
+        else:
+            self._begin(live)
         if live.part and start["route"]:
             obey = partial(self._obey, live)
             live.streams = Streams(self._loop, self._link, key, live.part, tasks, obey)
@@ -138,9 +168,31 @@ class Attempts:
                 launch.on_exec(partial(live.streams.input.open, task))
             if spawn.in_turn and task is tasks[0]:
                 launch.on_exec(live.open_gates)
+
+    def _after_prologue(self, live: Live, failure: End | None) -> None:
+        live.entry["end"] = None
+        if failure and not live.attempt.stopped:
+            live.failed_exit_code = failure["exit_code"]
+            self._stop(live, failure["code"], failure["reason"], 0.0)
+        elif live.enclosure:
+            live.held = False
+            live.entry["began"] = live.attempt.began = time.monotonic()
+            self._journal.put(live.attempt.key, live.entry)
+            live.open_gates()
+            self._begin(live)
+        else:
+            self._loop.call_by(0.0, self._tend)
+        deferred, live.deferred = live.deferred, {}
+        self._start(deferred)
+
+    def _begin(self, live: Live) -> None:
+        key = live.attempt.key
+        self._link.send(("started", key))
+        if live.allotment:
+            self._memory.add(live)
         if live.time_limit:
             self._before_limit(live, 0, partial(self.stop, key, "time_limit"))
-            if warning := start["warning"]:
+            if warning := live.warning:
                 self._before_limit(live, warning[2], partial(self.signal, key, *warning[:2]))
 
     def _before_limit(self, live: Live, seconds: int, callback: Callback) -> None:
@@ -157,11 +209,15 @@ class Attempts:
         for step in list(live.steps.values()):
             self._stop(step, code, reason, grace)
         if not live.entry["gone"]:
-            live.attempt.stop(code, reason, grace, time.monotonic())
+            live.attempt.stop(code, reason, 0.0 if live.held else grace, time.monotonic())
             live.hang_up()
             self._close(live)
         if live.streams:
             live.streams.hurry()
+
+    def _out_of_memory(self, live: Live) -> None:
+        limit = live.allotment.mem if live.allotment else 0
+        self._stop(live, "out_of_memory", outcomes.out_of_memory(live.attempt.peak_mem, limit), 0.0)
 
     def signal(self, key: Key, number: int, scope: str) -> None:
         if live := self._live.get(key):
@@ -202,7 +258,10 @@ class Attempts:
             if not pid:
                 return
             self._containment.reaped(pid, usage.ru_utime + usage.ru_stime)
-            live = self._by_pid.pop(pid, None)
+            if errand := self._errands.by_pid.pop(pid, None):
+                errand.exited(pid, status)
+            if live := self._by_pid.pop(pid, None):
+                self._memory.ask_kernel(live.within or live)
             if live and live.exited(pid, status, usage):
                 if not live.attempt.stopped:
                     for step in list(live.steps.values()):
@@ -220,11 +279,16 @@ class Attempts:
                 members.kill()
             self._abandoned = [each for each in self._abandoned if not each.release()]
 
+    def _abandon(self, members: Members) -> None:
+        self._abandoned.append(members)
+
     def _note(self, key: Key, text: str) -> None:
         self._link.send(("note", key, text))
 
     def _close(self, live: Live) -> None:
         live.enclosure = None
+        if live.prologue:
+            live.prologue.cancel()
         self._closing[live.attempt.key] = live
         self._loop.call_by(0.0, self._tend)
 
@@ -236,6 +300,8 @@ class Attempts:
         self._survey()
         now = time.monotonic()
         for live in list(self._closing.values()):
+            if live.prologue:
+                continue
             steps = any(not step.entry["gone"] for step in live.steps.values())
             result = live.attempt.tend(now, self._patience, steps=steps)
             if isinstance(result, dict):
@@ -256,7 +322,10 @@ class Attempts:
             self._abandoned.append(attempt.members)
         for pid in attempt.pids:
             del self._by_pid[pid]
-        live.entry["end"], live.entry["gone"] = end, True
+        live.conclude(end)
+        self._memory.remove(live)
+        if not live.within:
+            live.cleaning = self.bookends.clean_up(live, end, partial(self._cleaned, live))
         self._journal.put(attempt.key, live.entry)
         for task, launch in live.tasks.values():
             launch.close()
@@ -272,10 +341,15 @@ class Attempts:
         else:
             self._retire(live)
 
+    def _cleaned(self, live: Live) -> None:
+        live.cleaning = False
+        self._journal.put(live.attempt.key, live.entry)
+        self._retire(live)
+
     def _retire(self, live: Live) -> None:
         """Report it, if it is over and so are its steps."""
         key, end = live.attempt.key, live.entry["end"]
-        if live.steps or not (live.entry["gone"] and end):
+        if live.steps or live.cleaning or not (live.entry["gone"] and end):
             return
         del self._live[key]
         for timer in live.timers:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import signal
 from contextlib import suppress
 
@@ -14,34 +13,21 @@ PREFIX = "jobmesh-"
 _STEP = f"{PREFIX}step-"
 
 
-def own_cgroup() -> str | None:
-    """The folder of this process's cgroup, if a v2 hierarchy that holds it is mounted."""
-    try:
-        memberships = os.fsdecode(processes.read("/proc/self/cgroup")).splitlines()
-        mounts = os.fsdecode(processes.read("/proc/self/mountinfo")).splitlines()
-    except OSError:
-        return None
-    own = next((line[3:] for line in memberships if line.startswith("0::")), None)
-    if own is None or ".." in own.split("/"):
-        return None
-    for mount in mounts:
-        if " - cgroup2 " in mount:
-            root, point = (_unescaped(field).rstrip("/") for field in mount.split()[3:5])
-            if f"{own}/".startswith(f"{root}/"):
-                return (point + own[len(root) :]).rstrip("/")
-    return None
-
-
-def _unescaped(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
-
-
-def _write(path: str, value: bytes) -> None:
+def write(path: str, value: bytes) -> None:
     fd = os.open(path, os.O_WRONLY)
     try:
         os.write(fd, value)
     finally:
         os.close(fd)
+
+
+def remove_tree(tree: str) -> bool:
+    """One of ours, in either version. Says whether it is gone."""
+    Cgroup(tree).kill()
+    with suppress(OSError):
+        for folder, _, _ in os.walk(tree, topdown=False):
+            os.rmdir(folder)
+    return not os.path.exists(tree)
 
 
 class Cgroup:
@@ -102,7 +88,7 @@ class Cgroup:
     def _set(self, control: str, value: bytes) -> bool:
         """False where the kernel is too old to have it: 5.2 brought freeze, and 5.14 kill."""
         try:
-            _write(f"{self.cgroup}/cgroup.{control}", value)
+            write(f"{self.cgroup}/cgroup.{control}", value)
         except OSError:
             return False
         return True
@@ -124,19 +110,20 @@ class _NewCgroup(Cgroup):
 
     def enter(self) -> None:
         if not self._born_inside:
-            _write(f"{self.cgroup}/cgroup.procs", b"0")
+            write(f"{self.cgroup}/cgroup.procs", b"0")
 
 
 class Cgroups:
-    name = "cgroup"
-
     def __init__(self, tree: str) -> None:
         """Raises OSError unless a process can really be started in `tree`."""
         self._tree = tree
+        # A memory controller costs each cgroup that has one, so jobs without a limit do without.
+        self.unlimited = f"{tree}/unlimited"
         self._serial = 0
         self._born_inside = True
         os.mkdir(tree, 0o755)
         try:
+            os.mkdir(self.unlimited, 0o755)
             try:
                 self._try()
             except OSError:
@@ -144,11 +131,11 @@ class Cgroups:
                 self._born_inside = False
                 self._try()
         except OSError:
-            Cgroup(tree).release()
+            remove_tree(tree)
             raise
 
     def _try(self) -> None:
-        enclosure = self.enclose()
+        enclosure = self.enclose(limited=False)
         pid = enclosure.fork()
         if pid == 0:
             try:
@@ -161,9 +148,10 @@ class Cgroups:
         if status:
             raise OSError(errno.EPERM, "a process can't be moved into it")
 
-    def enclose(self) -> Enclosure:
+    def enclose(self, *, limited: bool) -> Enclosure:
         self._serial += 1
-        return _NewCgroup(f"{self._tree}/{self._serial}", born_inside=self._born_inside)
+        parent = self._tree if limited else self.unlimited
+        return _NewCgroup(f"{parent}/{self._serial}", born_inside=self._born_inside)
 
     def reaped(self, pid: int, cpu_time: float) -> None:
         """The cgroup counts CPU time itself."""

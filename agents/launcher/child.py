@@ -7,12 +7,12 @@ exec closes. It runs nothing until the launcher has journalled it and opened the
 import _signal  # type: ignore[import-not-found]  # `signal` wraps results in enums, at some cost
 import errno
 import os
-import pwd
 import resource
 from contextlib import suppress
 from typing import NoReturn
 
-from agents.launcher import failures, terminal
+from agents.launcher import failures, terminal, users
+from agents.launcher.allotment import Allotment
 from agents.launcher.containment import Enclosure
 from agents.launcher.failures import LaunchError
 from agents.launcher.program import SHELL, Program, interpreter_of
@@ -62,7 +62,7 @@ class Child:
         ]
         self._files = [file for file in files if file[1]]
 
-    def run(self, enclosure: Enclosure, descriptors: int) -> NoReturn:
+    def run(self, enclosure: Enclosure, allotment: Allotment, descriptors: int) -> NoReturn:
         """`descriptors` is above any that is open."""
         exit_code = 1
         try:
@@ -71,6 +71,7 @@ class Child:
                 if not os.read(self._gate, 1):
                     os._exit(1)
                 enclosure.enter()
+                allotment.enter()
                 if self._pipes:
                     self._connect()
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
@@ -124,17 +125,8 @@ class Child:
         script = os.open(argv[at], os.O_RDONLY) if at else -1
         files = {name: os.open(path, os.O_RDONLY) for name, path in self._program.files.items()}
         os.write(self._status, LOOKING_UP)
-        try:
-            known = pwd.getpwnam(user).pw_uid
-        except KeyError:
-            # Someone whom the submitting host has no name for goes by their number.
-            if user != str(uid):
-                raise failures.refused(f"there is no user {user!r} on this node") from None
-            os.setgroups([gid])
-        else:
-            if known != uid:
-                raise failures.refused(f"the user {user!r} has uid {known} on this node, not {uid}")
-            os.initgroups(user, gid)
+        gid, groups = users.groups_of(user, uid, gid)
+        os.setgroups(groups)
         os.setresgid(gid, gid, gid)
         os.setresuid(uid, uid, uid)
         if at and not os.access(argv[at], os.R_OK):

@@ -39,9 +39,8 @@ class Enclosure(Members, Protocol):
 
 
 class Containment(Protocol):
-    name: str
-
-    def enclose(self) -> Enclosure: ...
+    def enclose(self, *, limited: bool) -> Enclosure:
+        """`limited` says that it is to have a memory limit."""
 
     def reaped(self, pid: int, cpu_time: float) -> None:
         """Hear of a child's end, be it an attempt's first process or an orphan."""

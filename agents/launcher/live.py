@@ -5,14 +5,16 @@ import signal
 import time
 
 from agents.launcher import outcomes, processes
+from agents.launcher.allotment import Allotment
 from agents.launcher.attempt import Attempt
 from agents.launcher.containment import Enclosure
+from agents.launcher.errand import Errand
 from agents.launcher.launch import Launch
 from agents.launcher.loop import Callback
 from agents.launcher.recovery import Entry
 from agents.launcher.streams import Streams
 from agents.launcher.task import Task
-from mesh.protocol.launcher import Key, Part
+from mesh.protocol.launcher import End, Key, Part, Start
 
 
 class Live:
@@ -28,6 +30,14 @@ class Live:
         self.files: list[bytes] = []
         self.timers: list[Callback] = []
         self.time_limit = 0
+        self.warning: tuple[int, str, int] | None = None
+        self.allotment: Allotment | None = None  # an attempt's
+        self.prologue: Errand | None = None  # while it runs
+        self.held = False  # no prologue has let it go, so nothing of the job has run
+        self.deferred: dict[Key, Start] = {}  # steps that wait for the prologue
+        self.cleaning = False  # its epilogue runs, or its TMPDIR is being cleared
+        self.failed_exit_code: int | None = None  # if it ends while held
+        self.fault = ""
         if within:
             within.steps[attempt.key] = self
 
@@ -48,6 +58,17 @@ class Live:
         if not fatal:
             self.open_gates()
         return fatal or not self.attempt.pids
+
+    def conclude(self, end: End) -> None:
+        """No process is left."""
+        if self.held:  # how we killed its waiting process is nothing to the user
+            end["exit_code"], end["signal"] = self.failed_exit_code, None
+            end["elapsed"] = end["cpu_time"] = 0.0
+        if self.fault:
+            end["fault"] = self.fault
+        self.entry["end"], self.entry["gone"] = end, True
+        if self.allotment:
+            self.allotment.release()
 
     def open_gates(self) -> None:
         for task, _ in self.tasks.values():

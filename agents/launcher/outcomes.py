@@ -3,6 +3,7 @@
 import os
 import signal
 
+from mesh.model.units import format_size
 from mesh.protocol.launcher import End
 
 
@@ -54,6 +55,13 @@ def worse(first: End | None, second: End) -> End:
         return end["code"] in ("launch_failed", "refused"), end["exit_code"] or 0
 
     return max(first or second, second, key=badness)
+
+
+def out_of_memory(peak: int, limit: int) -> str:
+    return (
+        f"ran out of memory: it needed more than its limit of {format_size(limit)}"
+        f" (peak {format_size(peak)}). Ask for more with --mem."
+    )
 
 
 def stop_reason(code: str, time_limit: int) -> str:

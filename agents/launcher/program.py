@@ -15,14 +15,19 @@ _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _PMI = (b"PMI_FD", b"PMI_RANK", b"PMI_SIZE")
 _LIMITS = {name[7:]: getattr(resource, name) for name in dir(resource) if name[:7] == "RLIMIT_"}
 # As it was before the launcher raised its own.
-_INHERITED_NOFILE = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+INHERITED_NOFILE = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 class Program:
     __slots__ = ("argv", "environment", "files", "limits", "paths", "script_at")
 
     def __init__(
-        self, start: Start, script: bytes, files: dict[bytes, bytes], pmi_rank: int | None
+        self,
+        start: Start,
+        script: bytes,
+        files: dict[bytes, bytes],
+        tmpdir: bytes,
+        pmi_rank: int | None,
     ) -> None:
         """`script` is the path of the job's script, if any, and `files` those of its files."""
         self.files = files
@@ -34,7 +39,8 @@ class Program:
             self.argv = [*interpreter, script, *self.argv]
         self.argv = self.argv or [b""]
         self.environment = {}
-        for entry in (*start["environment"].split(b"\0"), *start["variables"]):
+        inherited = start["environment"].split(b"\0")
+        for entry in (*inherited, b"TMPDIR=" + tmpdir, *start["variables"]):
             name, equals, value = entry.partition(b"=")
             if name and equals:
                 self.environment[name] = value
@@ -81,7 +87,7 @@ def _candidates(name: bytes, search: bytes) -> list[bytes]:
 def _limits(wanted: tuple[tuple[str, int], ...]) -> list[tuple[int, tuple[int, int]]]:
     """Those that differ from the launcher's own, capped at the hard ones."""
     changes = []
-    for name, soft in ({"NOFILE": _INHERITED_NOFILE} | dict(wanted)).items():
+    for name, soft in ({"NOFILE": INHERITED_NOFILE} | dict(wanted)).items():
         if name in _LIMITS:
             ours, hard = resource.getrlimit(_LIMITS[name])
             capped = hard if not 0 <= soft < 1 << 63 or 0 <= hard < soft else soft

@@ -8,7 +8,7 @@ from agents.launcher import outcomes, processes
 from agents.launcher.cgroups import Cgroup
 from agents.launcher.containment import Members
 from agents.launcher.processes import Identity, Process
-from mesh.protocol.launcher import End, Route, Start
+from mesh.protocol.launcher import End, Hooks, Route, Start
 
 
 class Entry(TypedDict):
@@ -24,6 +24,9 @@ class Entry(TypedDict):
     identities: list[Identity]
     firsts: NotRequired[int]  # how many of those are first processes; 1 if absent
     marks: list[bytes]
+    # What is still to be done once it is gone.
+    hooks: NotRequired[Hooks]
+    tmpdir: NotRequired[bytes]
 
 
 def entry_for(start: Start, pids: list[int], cgroup: str, boot: str) -> Entry:
@@ -45,6 +48,11 @@ def _marks_of(start: Start) -> list[bytes]:
     """Short variables of jobmesh's own, such as the job's id."""
     last = {entry.partition(b"=")[0]: entry for entry in start["variables"]}
     return [v for v in last.values() if v.startswith(b"MESH_") and b"=" in v and len(v) < 80]
+
+
+def same_folder(boot: str, other: str) -> bool:
+    """A boot, here, is the kernel's id for it and the inode of the launcher's folder."""
+    return boot.split()[-1:] == other.split()[-1:]
 
 
 def end_of(entry: Entry, boot: str) -> End:

@@ -1,7 +1,8 @@
 """The launcher's process: its lock, its signals, the agent's messages, and its exit.
 
-Two variables change how it works. MESH_CONTAINMENT=subreaper does without cgroups, and
-MESH_UNKILLABLE_AFTER is the number of seconds for which SIGKILL is tried.
+Three variables change how it works. MESH_CONTAINMENT=subreaper does without cgroups,
+MESH_UNKILLABLE_AFTER is the number of seconds for which SIGKILL is tried, and jobs' own TMPDIRs are
+made in TMPDIR.
 """
 
 import fcntl
@@ -14,14 +15,17 @@ from contextlib import suppress
 from typing import TypeGuard, cast
 
 from agents.launcher import cgroups, kernel, processes
+from agents.launcher.allotment import Allotments
 from agents.launcher.attempts import Attempts
 from agents.launcher.containment import Containment
+from agents.launcher.controllers import Controllers
 from agents.launcher.journal import Journal
 from agents.launcher.link import Link, Message
 from agents.launcher.log import log
 from agents.launcher.loop import READ, Loop
 from agents.launcher.scripts import Scripts
 from agents.launcher.subreaper import Subreaper
+from mesh.cgroup_paths import own_cgroup
 from mesh.protocol.launcher import LOCK, SOCKET, VERSION, Hello, Key, Start
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
@@ -43,24 +47,32 @@ class Service:
         entries = self._journal.entries()
         # A copy of the folder counts as another boot: the original's jobs aren't ours to kill.
         boot = f"{processes.boot_id()} {os.fstat(folder).st_ino}"
-        # Beside attempts, the journal has cgroup trees, each with the boot that it was made in.
+        # Beside attempts, the journal has cgroup trees, each with the boot that it was made in,
+        # and under keys of bytes the TMPDIRs that are being cleared.
         self._old_trees = [key for key in entries if isinstance(key, str)]
         for tree in [tree for tree in self._old_trees if entries[tree] != boot]:
             self._old_trees.remove(tree)
             self._journal.put(tree, None)
-        self._tree = ""
-        self._containment = self._contain(boot)
+        for tree in self._old_trees:
+            cgroups.Cgroup(tree).kill()  # hooks too, before any is run again
+        self._trees: list[str] = []
+        controllers = Controllers()
+        allotments = Allotments(self._contain(boot, controllers), controllers)
+        kind = "cgroup" if controllers.limit_memory else "cgroup+polling"
+        self._containment = kind if self._trees else "subreaper"
         patience = float(os.environ.get("MESH_UNKILLABLE_AFTER", "30"))
         self._attempts = Attempts(
-            self._loop, self._link, self._journal, Scripts(path), self._containment, boot, patience
+            self._loop, self._link, self._journal, Scripts(path), allotments, boot, patience
         )
         for key, entry in entries.items():
             if isinstance(key, tuple):
                 self._attempts.recover(key, entry)
+            elif isinstance(key, bytes) and not self._attempts.bookends.clear(entry, key):
+                self._journal.put(key, None)
 
-    def _contain(self, boot: str) -> Containment:
+    def _contain(self, boot: str, controllers: Controllers) -> Containment:
         kernel.become_subreaper()
-        own = cgroups.own_cgroup()
+        own = own_cgroup()
         if own is None or os.environ.get("MESH_CONTAINMENT") == "subreaper":
             return Subreaper()
         tree = f"{own}/{cgroups.PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
@@ -71,11 +83,17 @@ class Service:
             log("info", "no_cgroups", cgroup=own, error=error.strerror)
             self._journal.put(tree, None)
             return Subreaper()
-        self._tree = tree
+        self._trees.append(tree)
+
+        def note(beside: str) -> None:
+            self._journal.put(beside, boot)
+            self._trees.append(beside)
+
+        controllers.find(tree, containment.unlimited, note)
         return containment
 
     def run(self) -> None:
-        log("info", "started", pid=os.getpid(), containment=self._containment.name)
+        log("info", "started", pid=os.getpid(), containment=self._containment)
         self._loop.watch(self._signals, READ, self._signalled)
         self._loop.call_by(time.monotonic() + _CHORES_EVERY, self._chores)
         # Most often the first greeting can then say how an earlier launcher's attempts ended.
@@ -96,8 +114,7 @@ class Service:
 
     def _leave(self) -> None:
         self._attempts.sweep()
-        if self._tree:
-            self._old_trees.append(self._tree)
+        self._old_trees += self._trees
         self._remove_old_trees()
         self._journal.tidy()
         with suppress(OSError):
@@ -108,8 +125,9 @@ class Service:
         hello = Hello(
             version=VERSION,
             pid=os.getpid(),
-            containment=self._containment.name,
+            containment=self._containment,
             attempts=self._attempts.listing(),
+            starting=self._attempts.starting(),
         )
         return ("hello", hello)
 
@@ -167,9 +185,7 @@ class Service:
 
     def _remove_old_trees(self) -> None:
         for tree in list(self._old_trees):
-            cgroup = cgroups.Cgroup(tree)
-            cgroup.kill()
-            if cgroup.release():
+            if cgroups.remove_tree(tree):
                 self._old_trees.remove(tree)
                 self._journal.put(tree, None)
 

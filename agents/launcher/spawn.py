@@ -7,9 +7,9 @@ two forks are copied each time, so it touches few.
 import _socket
 import os
 import resource
-from collections.abc import Callable
 
-from agents.launcher import failures, terminal
+from agents.launcher import failures, terminal, tmpdirs
+from agents.launcher.allotment import Allotment
 from agents.launcher.child import Child
 from agents.launcher.containment import Enclosure
 from agents.launcher.failures import LaunchError
@@ -29,9 +29,16 @@ class Spawn:
     _highest = 0
 
     def __init__(
-        self, key: Key, start: Start, enclose: Callable[[], Enclosure], scripts: Scripts
+        self,
+        key: Key,
+        start: Start,
+        allotment: Allotment,
+        within: Enclosure | None,
+        scripts: Scripts,
     ) -> None:
-        self.key, self.start = key, start
+        """A step comes with its attempt's allotment and enclosure; an attempt fills a new one."""
+        self.key, self.start, self.allotment = key, start, allotment
+        self._is_step = within is not None
         self.failure: LaunchError | None = None
         self.tasks: list[Task] = []  # none if it only holds its place
         self.files: list[bytes] = []  # in the spool
@@ -48,7 +55,12 @@ class Spawn:
         doing = "prepare the launch"
         try:
             self.time_limit, self.kill_wait = int(start["time_limit"]), float(start["kill_wait"])
+            self.hooks = None if within else start.get("hooks")
+            self.held = bool(self.hooks and self.hooks["prologue"])  # until that has succeeded
             part, script = start["part"], start["script"]
+            if not within:
+                doing = "make the job's TMPDIR"
+                allotment.make_tmpdir(key[1], start["uid"])
             if part or start["argv"] or script is not None:
                 doing = "write the script to the spool"
                 path = b"" if script is None else self._spool(script, 0o500)
@@ -59,7 +71,7 @@ class Spawn:
                 for index in range(part["tasks"] if part else 1):
                     self._prepare(Task(start, index), path, files)
             doing = "make the job's cgroup"
-            self.enclosure = enclose()
+            self.enclosure = within.nest() if within else allotment.enclose(start)
         except Exception as error:
             self.discard()
             if isinstance(error, LaunchError):
@@ -81,7 +93,8 @@ class Spawn:
         theirs = self._connect(task) if start["part"] else {}
         for fd in (task.status, *task.pipes.values()):
             os.set_blocking(fd, False)
-        program = Program(start, script, files, task.rank if PMI_FD in theirs else None)
+        pmi_rank = task.rank if PMI_FD in theirs else None
+        program = Program(start, script, files, self.allotment.tmpdir, pmi_rank)
         if self.in_turn and self.tasks:
             start["truncate"] = False
         self._children.append(
@@ -132,13 +145,14 @@ class Spawn:
                 self.failure = failures.refused(f"can't start a process: {error.strerror}")
                 return
             if not pid:
-                child.run(self.enclosure, Spawn._highest + _RESERVED_DESCRIPTORS)
+                child.run(self.enclosure, self.allotment, Spawn._highest + _RESERVED_DESCRIPTORS)
             task.pid = pid
 
-    def open_gate(self) -> None:
-        """The tasks' descriptors and `files` are now the caller's to close and remove."""
-        for task in self.tasks[:1] if self.in_turn else self.tasks:
-            task.open_gate()
+    def hand_over(self) -> None:
+        """Opens the gate, unless it is held. All that it made is now the caller's to clear away."""
+        if not self.held:
+            for task in self.tasks[:1] if self.in_turn else self.tasks:
+                task.open_gate()
         for fd in self._theirs:
             os.close(fd)
 
@@ -148,3 +162,6 @@ class Spawn:
             os.close(fd)
         for path in self.files:
             self._scripts.remove(path)
+        if not self._is_step:
+            self.allotment.release()
+            tmpdirs.remove_if_empty(self.allotment.tmpdir)

@@ -121,8 +121,6 @@ class Clan:
 
 
 class Subreaper:
-    name = "subreaper"
-
     def __init__(self) -> None:
         self._pid = os.getpid()
         self.led: dict[int, Family] = {}  # by first process, while that isn't reaped
@@ -136,7 +134,7 @@ class Subreaper:
         self._listed: dict[int, int] = {}
         self._newcomers: dict[int, Process] = {}  # seen since the last survey
 
-    def enclose(self) -> Enclosure:
+    def enclose(self, *, limited: bool) -> Enclosure:
         return Family(self)
 
     def reaped(self, pid: int, cpu_time: float) -> None:

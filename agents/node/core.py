@@ -11,7 +11,7 @@ from msgspec.structs import asdict, astuple
 
 from mesh.model.jobs import Outcome
 from mesh.protocol import CONTROLLER
-from mesh.protocol.launcher import End, Key, Part, Route, Start
+from mesh.protocol.launcher import End, Hooks, Key, Part, Route, Start
 from mesh.protocol.messages import (
     NO_STEP,
     AttemptReport,
@@ -57,6 +57,7 @@ class NodeCore:
         self.name = name
         self.attempts: dict[Which, _Known] = {}
         self.commands: list[Command] = []
+        self.binding: tuple[int, ...] = ()  # the CPUs that jobs are bound to, if they are
         self.fault = ""
         self.sickness: str | None = None  # see Report
         self.told: dict[str, Any] | None = None  # the head's settings for nodes
@@ -261,6 +262,19 @@ class NodeCore:
             commands=(self._bin, bool(launch.dialect)),
             make_folders=launch.dialect == "slurm",
         )
+        if len(set(self._inventory.gpus)) > 1:
+            # CUDA would number unlike GPUs by their speed, and not as the inventory does.
+            start["variables"] += (b"CUDA_DEVICE_ORDER=PCI_BUS_ID",)
+        if self.binding and not launch.part:
+            start["bind"] = self.binding
+        if launch.prologue or launch.epilogue:
+            start["hooks"] = Hooks(
+                prologue=launch.prologue,
+                epilogue=launch.epilogue,
+                timeout=launch.hook_timeout,
+                arguments=tuple(word.replace("\0", "").encode() for word in launch.hook_arguments),
+                uid=launch.uid,
+            )
         self.attempts[which] = _Known("starting", route)
         self.commands.append(("start", self._key(which), start))
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import anyio
 
+from agents.node import scope
 from mesh.daemon import claim
 from mesh.folder import socket_address
 from mesh.protocol import launcher
@@ -26,6 +27,7 @@ class LauncherLink:
         self._log_path = log_path
         self._child: subprocess.Popen[bytes] | None = None
         self._started_at = float("-inf")
+        self._scope_untried = True  # since a launcher last answered
 
     async def connect(self) -> socket.socket:
         """Keeps trying. Meanwhile the node is silent, which the controller acts on."""
@@ -34,6 +36,7 @@ class LauncherLink:
             sock.setblocking(False)
             with suppress(OSError), socket_address(f"{self._folder}/{launcher.SOCKET}") as address:
                 sock.connect(address)
+                self._scope_untried = True
                 return sock
             sock.close()
             self._start()
@@ -67,9 +70,12 @@ class LauncherLink:
         with suppress(FileExistsError):
             os.mkdir(self._folder)
             os.chmod(self._folder, 0o711)  # a job reads its script from here
+        # If systemd refuses, it says why in the log, and the next launcher does without.
+        prefix = scope.prefix() if self._scope_untried else []
+        self._scope_untried = False
         with open(self._log_path, "ab") as log:
             self._child = subprocess.Popen(
-                [sys.executable, "-I", "-S", _PROGRAM, self._folder],
+                [*prefix, sys.executable, "-I", "-S", _PROGRAM, self._folder],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -92,8 +92,10 @@ class _Agent:
     def _resize(self) -> None:
         if (basis := (self._context.settings, self._told, self._address)) != self._sized_for:
             self._sized_for, inventory = basis, self._inventory()
+            binding = hardware.binding(self._settings(), inventory.cpus)
             for core in self._cores.values():
                 core.resize(inventory)
+                core.binding = binding
 
     async def find_address(self) -> None:
         if self._host:
@@ -163,8 +165,10 @@ class _Agent:
         inventory, commands = self._inventory(), os.fsencode(self._context.folder.bin)
         self._sized_for = self._context.settings, self._told, self._address
         metrics.watch_launcher(hello["pid"])
+        binding = hardware.binding(self._settings(), inventory.cpus)
         for node in self._links:
             new = self._cores[node] = NodeCore(node, secrets.randbits(62) + 1, inventory, commands)
+            new.binding = binding
             new.interval = max(new.interval, self._first_interval)
             self._crowd.wake(node)
         starting = set(cast(list[Key], hello.get("starting", ())))

@@ -65,6 +65,21 @@ def _standing(job: JobDetail) -> Iterator[tuple[str, str]]:
     yield "Started", output.moment(job["started_at"])
     yield "Ended", output.moment(job["ended_at"])
     yield "Elapsed", "" if job["started_at"] is None else format_duration(job["elapsed"])
+    if job["attempts"] and job["started_at"] is not None and job["ended_at"] is not None:
+        yield from _use(job, job["attempts"][-1])
+
+
+def _use(job: JobDetail, last: AttemptView) -> Iterator[tuple[str, str]]:
+    """Against the request. The peak is of the node that had the highest."""
+    if used := last["cpu_time"]:
+        held = job["cpus"] * job["elapsed"]
+        share = f" ({used / held:.0%} of {counted(job['cpus'], 'CPU')})" if held else ""
+        yield "CPU time", f"{used:.2f} s{share}"
+    if peak := last["peak_mem"]:
+        asked = max((slot["mem"] for slot in job["slots"]), default=0)
+        each = " a node" if len(job["slots"]) > 1 else ""
+        share = f" ({peak / asked:.0%} of {format_size(asked)}{each})" if asked else ""
+        yield "Peak memory", format_size(peak) + share
 
 
 def _request(job: JobDetail) -> Iterator[tuple[str, str]]:

@@ -19,20 +19,22 @@ To the launcher:
 
 From the launcher:
     ("hello", Hello)            first on every connection
-    ("started", key)            at the fork
+    ("started", key)            at the fork or, if there is a prologue, when that has succeeded
     ("note", key, text)         for the job's history, such as that it is blocked opening a file
-    ("ended", key, End)         no process is left, and its output is delivered or given up
+    ("ended", key, End)         no process is left, its output is delivered or given up, and its
+                                epilogue has run
     ("stream", key, fd, kind, offset, data)
     ("pong",)
 
 Only steps have streams: see `mesh.protocol.steps`. A step's end comes before its attempt's.
 """
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 VERSION = 1
 LOCK = "launcher.lock"
 SOCKET = f"launcher-{VERSION}.sock"
+SCOPE = "jobmesh-launcher-"  # begins the name of a systemd scope that is delegated to a launcher
 
 # Node, job and attempt; and for a step within that attempt, its number.
 Key = tuple[str, int, int] | tuple[str, int, int, int]
@@ -53,6 +55,14 @@ class Part(TypedDict):
     rank_variables: tuple[bytes, ...]
     local_rank_variables: tuple[bytes, ...]
     defaults: tuple[bytes, ...]
+
+
+class Hooks(TypedDict):
+    prologue: bytes  # an absolute path, or empty
+    epilogue: bytes
+    timeout: float  # for each
+    arguments: tuple[bytes, ...]  # the second is the user; the third, a gid, is given as its name
+    uid: int
 
 
 class Start(TypedDict):
@@ -90,12 +100,15 @@ class Start(TypedDict):
     # A folder of commands for PATH: first if the flag is set, else last. Not added twice.
     commands: tuple[bytes, bool]
     make_folders: bool  # those that `output` and `error` lie in
+    # Like `mem`, these count only for an attempt. Its steps share what it has.
+    bind: NotRequired[tuple[int, ...]]  # the CPUs from which to take `cpus`, the best first
+    hooks: NotRequired[Hooks]
 
 
 class End(TypedDict):
     # "success", "exit_code", "signal", "time_limit", "launch_failed" (the user's doing), "refused"
-    # (the node's, and nothing ran), "shutdown", "launcher_died", or "node_lost" after a reboot;
-    # "cancelled" if a stop came before the job's first process had exited.
+    # (the node's, and nothing ran), "out_of_memory", "shutdown", "launcher_died", or "node_lost"
+    # after a reboot; "cancelled" if a stop came before the job's first process had exited.
     code: str
     reason: str
     exit_code: int | None
@@ -104,10 +117,12 @@ class End(TypedDict):
     cpu_time: float
     peak_mem: int
     survivors: str  # names the processes that SIGKILL didn't end, if any
+    fault: NotRequired[str]  # why the node should take no more jobs, such as a failed epilogue
 
 
 class Hello(TypedDict):
     version: int
     pid: int
-    containment: str  # "cgroup" or "subreaper"
+    containment: str  # "cgroup", "cgroup+polling" if memory is polled, or "subreaper"
     attempts: list[tuple[Key, Route | None, End | None]]  # all that are not forgotten
+    starting: NotRequired[list[Key]]  # those of them that are still in their prologue

@@ -31,5 +31,6 @@ def launcher(unstarted):
 def either(unstarted, request):
     unstarted.containment = request.param
     unstarted.boot()
-    need(unstarted.hello["containment"] == request.param, "needs a cgroup (v2) that it may divide")
+    found = unstarted.hello["containment"]
+    need(found.startswith(request.param), "needs a cgroup (v2) that it may divide")
     return unstarted

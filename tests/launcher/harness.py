@@ -10,8 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from agents.launcher import cgroups
+from agents.node import scope
+from mesh.cgroup_paths import own_cgroup
 from mesh.folder import socket_address
-from mesh.protocol.launcher import SOCKET
+from mesh.protocol.launcher import SCOPE, SOCKET
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +22,17 @@ DEADLINE = 30
 ROUTE = ("login", b"0123456789abcdef", 0)
 
 _jobs = itertools.count(1)
+
+
+def trees(pid):
+    owns = [*filter(None, map(own_cgroup, ("", "memory", "cpuset")))]
+    if scope.prefix():
+        owns += Path("/sys/fs/cgroup").glob(f"**/{SCOPE}*.scope")
+    return [tree for own in owns for tree in Path(own).glob(f"{cgroups.PREFIX}{pid}-*")]
+
+
+def end_after_boot(launcher, key):
+    return launcher.boot()[key] or launcher.end(key)
 
 
 class Launcher:
@@ -33,6 +47,8 @@ class Launcher:
         self.heard = []
 
     def boot(self, *, variables=(), python=sys.executable, root=ROOT, prefix=(), **popen):
+        if "user" not in popen:
+            prefix = [*scope.prefix(), *prefix]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*prefix, python, "-I", "-S", root / "agents/launcher/__main__.py", self.folder],

@@ -44,7 +44,8 @@ def test_arguments_and_the_environment_hold_any_bytes(launcher):
     odd = bytes(range(1, 256))
     assert launcher.run("printf", "%s|", odd, "")[1] == odd + b"||"
     environment = b"A=" + odd + b"\0BASH_FUNC_f%%=() {\n:\n}\0\xff=1\0GONE=1\0B=old\0"
-    _, seen = launcher.run("env", "-0", environment=environment, variables=(b"GONE", b"B=a=b"))
+    variables = (b"GONE", b"TMPDIR", b"B=a=b")
+    _, seen = launcher.run("env", "-0", environment=environment, variables=variables)
     assert seen == b"A=" + odd + b"\0BASH_FUNC_f%%=() {\n:\n}\0\xff=1\0B=a=b\0"
 
 

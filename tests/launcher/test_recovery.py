@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agents.launcher import cgroups, journal
-from tests.launcher.harness import DEADLINE, ROOT, Launcher
+from agents.launcher import journal
+from tests.launcher.harness import DEADLINE, ROOT, Launcher, end_after_boot, trees
 from tests.support.waiting import alive, until
 
 FAMILY = """
@@ -21,15 +21,6 @@ echo $$
 (setsid env -i sh -c 'trap "" TERM; echo $$; exec sleep 600' &)
 exec sleep 600
 """
-
-
-def trees(pid):
-    own = cgroups.own_cgroup()
-    return list(Path(own).glob(f"{cgroups.PREFIX}{pid}-*")) if own else []
-
-
-def end_after_boot(launcher, key):
-    return launcher.boot()[key] or launcher.end(key)
 
 
 def edit_journal(launcher, key, **fields):

@@ -91,3 +91,16 @@ def test_without_root_it_contains_its_owners_jobs_and_refuses_others(unstarted, 
     end, _ = unstarted.run("true")
     assert end["code"] == "refused"
     assert "as root" in end["reason"]
+    locked = "mkdir -p $TMPDIR/a/b; touch $TMPDIR/a/b/c; chmod 0 $TMPDIR/a/b $TMPDIR/a $TMPDIR"
+    _, tmpdir = unstarted.run("sh", "-c", f"{locked} && printf %s $TMPDIR", **nobody)
+    assert tmpdir.startswith(b"/")
+    assert not os.path.exists(tmpdir)
+
+
+def test_a_group_that_the_user_is_not_in_here_is_not_given(launcher, nobody):
+    assert launcher.run("id", "-G", **nobody | {"gid": 0})[1] == b"%d\n" % nobody["gid"]
+    assert launcher.run("id", "-G", user="54321", uid=54321, gid=0)[1] == b"65534\n"
+
+
+def test_the_tmpdir_is_the_users(launcher, nobody):
+    assert launcher.run("sh", "-c", 'stat -c "%a %U" $TMPDIR', **nobody)[1] == b"700 nobody\n"

@@ -1,0 +1,74 @@
+"""What an attempt has on its node, and shares with its steps: memory, CPUs and a TMPDIR."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+
+from agents.launcher import processes, tmpdirs
+from agents.launcher.cgroups import write
+from agents.launcher.containment import Containment, Enclosure
+from agents.launcher.controllers import Controllers, MemoryLimit
+from mesh.protocol.launcher import Start
+
+_OOM_SCORE = "/proc/self/oom_score_adj"
+
+
+class Allotments:
+    def __init__(self, containment: Containment, controllers: Controllers) -> None:
+        self.containment, self.controllers = containment, controllers
+        self.tmpdir_base = tmpdirs.base()
+        self.holders: Counter[int] = Counter()  # how many attempts are bound to each CPU
+        # If the agent is shielded from the kernel's OOM killer, jobs must not inherit that.
+        self.shielded = processes.read(_OOM_SCORE).startswith(b"-")
+
+    def pick(self, among: tuple[int, ...], count: int) -> list[int]:
+        """Free ones, unless an attempt that the controller has given up still holds some."""
+        cpus = sorted(among, key=self.holders.__getitem__)[: max(1, count)]
+        self.holders.update(cpus)
+        return cpus
+
+
+class Allotment:
+    def __init__(self, source: Allotments) -> None:
+        self.mem = 0
+        self.limit: MemoryLimit | None = None  # if the kernel keeps it
+        self.tmpdir = b""
+        self._source = source
+        self._cpus: list[int] = []
+        self._beside: list[str] = []  # its cgroups in v1
+
+    def make_tmpdir(self, job: int, uid: int) -> None:
+        self.tmpdir = tmpdirs.make(self._source.tmpdir_base, job, uid)
+
+    def enclose(self, start: Start) -> Enclosure:
+        source, self.mem = self._source, max(0, int(start["mem"]))
+        enclosure = source.containment.enclose(limited=self.mem > 0)
+        try:
+            if self.mem:
+                self.limit = source.controllers.limit(enclosure.cgroup, self.mem, self._beside)
+            if among := start.get("bind"):
+                self._cpus = source.pick(among, start["cpus"])
+                source.controllers.confine(enclosure.cgroup, self._cpus, self._beside)
+        except Exception:
+            enclosure.release()
+            raise
+        return enclosure
+
+    def enter(self) -> None:
+        """The child's part."""
+        for cgroup in self._beside:
+            # As a thread, which unlike a process moves without a global lock.
+            write(f"{cgroup}/tasks", b"0")
+        if self._cpus:
+            os.sched_setaffinity(0, self._cpus)
+        if self._source.shielded:
+            write(_OOM_SCORE, b"0")
+
+    def release(self) -> None:
+        """All but the TMPDIR. A cgroup that a process still holds goes with the launcher's tree."""
+        if self._cpus:
+            self._source.holders.subtract(self._cpus)
+        for cgroup in self._beside:
+            with suppress(OSError):
+                os.rmdir(cgroup)
+        self._cpus, self._beside, self.limit = [], [], None

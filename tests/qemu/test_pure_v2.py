@@ -1,0 +1,22 @@
+"""Containment with pure cgroups v2 under systemd, whatever this machine has."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.qemu import machine
+
+ROOT = Path(__file__).parents[2]
+INSIDE = ["tests/qemu/in_guest.py", "tests/launcher/test_limits.py"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1260)
+def test_limits_and_delegation_in_a_guest(tmp_path):
+    # The guest is emulated, so it loads no plugin and none of the clusters' fixtures.
+    command = ["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-m", "pytest", *INSIDE]
+    command += ["-v", "--tb=short", "--color=no", "-p", "no:cacheprovider", "-k", "not subreaper"]
+    command += ["--noconftest", "-p", "tests.launcher.conftest"]
+    succeeded, console = machine.run(command, ROOT, tmp_path, 1200)
+    assert succeeded, console
