@@ -6,7 +6,7 @@ import os
 
 from mesh.dialects.slurm import environment, shape, values
 from mesh.errors import InvalidError
-from mesh.model import hostlist, limits
+from mesh.model import hostlist, limits, ranges
 from mesh.model.text import quoted, valid
 
 TYPE_CHECKING = False
@@ -121,6 +121,8 @@ def _labels(wanted: Wanted, tasks: int, command: str) -> dict[str, str]:
         labels[name] = wanted.get(name, 0) // values.MEGABYTE
     for name in ("nodelist", "exclude"):
         labels[name] = hostlist.compress(wanted.get(name, []))
+    if "array" in wanted:
+        labels["last-index"] = str(ranges.parse_array(wanted["array"])[0][-1][1])
     labels["overcommit"] = int("overcommit" in wanted)
     labels["max-nodes"] = min(wanted.get("nodes", (0, 0))[1], wanted.get("ntasks", limits.COUNT))
     if wanted.keys() & {"ntasks", "ntasks-per-node", "ntasks-per-gpu", "gpus-per-task"}:

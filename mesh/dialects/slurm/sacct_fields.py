@@ -53,7 +53,10 @@ def _exit_code(row: Any) -> str:
 
 
 def _raw_id(row: Any) -> str:
-    return f"{words.raw_id(row)}.{row['step']}" if "step" in row else str(words.raw_id(row))
+    """In Slurm an array's last task has the array's id, by which Snakemake follows them all."""
+    last = row["labels"].get("last_index") == str(row["index"])
+    number = row["array"] if last else words.raw_id(row)
+    return f"{number}.{row['step']}" if "step" in row else str(number)
 
 
 def _cpu_time(row: Any) -> str:

@@ -83,6 +83,12 @@ def test_every_field_can_be_printed(slurm):
     assert len(slurm.lines(f"sacct -nP -j {jobs} -o all")) == 9
 
 
+def test_an_arrays_last_task_is_accounted_under_the_arrays_id(slurm):
+    array = slurm.submit("-W -a 1-2")
+    first, last = slurm.lines(f"sacct -nXP -j {array} -o jobidraw")
+    assert first != last == array
+
+
 def test_a_name_cannot_forge_a_row_or_drive_the_terminal(slurm):
     job = slurm.run("sbatch --parsable -H --wrap true -J", "a\n9 \x1b[2J").stdout.strip()
     for line in ("squeue -h -o %j", f"sacct -nP -j {job} -o jobname"):
