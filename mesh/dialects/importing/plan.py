@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from mesh.protocol.requests import Configure
     from mesh.protocol.views import NodeView
 
+ZERO_LIMIT = "a limit of 0 means no limit here; to admit nothing, disable or stop the queue"
+
 
 class Note(NamedTuple):
     line: Line

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mesh.dialects.importing.plan import Plan
+from mesh.dialects.importing.plan import ZERO_LIMIT, Plan
 from mesh.dialects.importing.source import Line
 from mesh.dialects.pbs import queues
 
@@ -82,6 +82,9 @@ def _dormant(name: str, own: dict[str, str]) -> str:
         return f"it counts only once {queues.SWITCHES[name]} is True"
     if name == "route_destinations" and not queues.routes(own):
         return "it counts only once queue_type is Route"
+    field, (read, _) = queues.ATTRIBUTES[name]
+    if field.startswith("max_") and not read(own[name]):
+        return ZERO_LIMIT
     return ""
 
 

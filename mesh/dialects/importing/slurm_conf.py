@@ -23,6 +23,8 @@ INCLUDED_FILES = 1000
 _PAIR = re.compile(r'([A-Za-z][\w.]*+)\s*+[+-]?=(?:\s++(?!\w++=))?("[^"]*+"|(?!")\S*+)\s*+')
 _DEFINING = ("nodename", "nodeset", "partitionname", "downnodes")
 _ALIASES = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
+_OF_A_DEFINITION = {*_DEFINING, "nodes", "features", "state", "gres", "cpus", "realmemory"}
+_OF_A_DEFINITION |= {key.lower() for key in slurm_partitions.FIELDS} - {*CLUSTER_WIDE}
 _TOPOLOGY = ("boards", "sockets", "corespersocket", "threadspercore")
 _OUT_OF_SERVICE = ("down", "drain", "drained", "fail", "failing")
 
@@ -86,9 +88,10 @@ def _sorted(lines: list[Line], plan: Plan) -> _File:
     unused: set[Setting] = set()
     for line in _included(lines, [], []):
         with line.blamed():
-            settings = _settings(line)
+            settings = _settings(line, plan)
         kind = next(iter(settings))
         if kind not in lists:
+            _check_not_astray(line, settings)
             for key, setting in settings.items():
                 if key in CLUSTER_WIDE:
                     file.cluster[key] = setting
@@ -105,6 +108,15 @@ def _sorted(lines: list[Line], plan: Plan) -> _File:
     for setting in sorted(unused):
         plan.leave_out(setting.line, str(setting), "no line below uses this default")
     return file
+
+
+def _check_not_astray(line: Line, settings: Settings) -> None:
+    """The rest of a broken line: without it, a partition would lack its nodes or its limits."""
+    for key in (key for key in settings if key in _OF_A_DEFINITION):
+        raise InvalidError(
+            f"{line.place}{settings[key].key} belongs to a line that begins with NodeName or"
+            " PartitionName. Join them; a comment or a blank line ends a line that \\ continues."
+        )
 
 
 def _included(lines: list[Line], within: list[str], opened: list[str]) -> Iterator[Line]:
@@ -127,7 +139,7 @@ def _included(lines: list[Line], within: list[str], opened: list[str]) -> Iterat
             yield from _included(inner, [*within, real], opened)
 
 
-def _settings(line: Line) -> Settings:
+def _settings(line: Line, plan: Plan) -> Settings:
     settings: Settings = {}
     at = 0
     while at < len(line.text):
@@ -141,7 +153,10 @@ def _settings(line: Line) -> Settings:
                 " that has spaces."
             )
         at, key = match.end(), match[1].lower()
-        settings[_ALIASES.get(key, key)] = Setting(line, match[1], match[2].strip('"'))
+        key = _ALIASES.get(key, key)
+        if earlier := settings.get(key):
+            plan.leave_out(line, str(earlier), "the line gives it again")
+        settings[key] = Setting(line, match[1], match[2].strip('"'))
     return settings
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from mesh.client import values as plain
-from mesh.dialects.importing.plan import Plan, check_limits
+from mesh.dialects.importing.plan import ZERO_LIMIT, Plan, check_limits
 from mesh.dialects.importing.source import Line
 from mesh.dialects.pbs import queues
 from mesh.dialects.pbs.values import boolean
@@ -119,6 +119,8 @@ def _queue(
     for key, (field, convert) in FIELDS.items():
         if setting := settings.pop(key.lower(), None):
             fields[field] = setting.read(convert)
+            if field.startswith("max_") and not fields[field] and not _unlimited(setting.value):
+                plan.leave_out(setting.line, str(setting), ZERO_LIMIT)
     state = settings.pop("state", None)
     fields["enabled"], fields["started"] = state.read(_state) if state else STATES["UP"]
     nodes = settings.pop("nodes", head._replace(value=""))

@@ -89,6 +89,18 @@ def test_a_key_that_is_left_out_may_have_any_value(written):
     assert (list(plan.queues), noted(plan)) == (["p"], [(1, "MailProg=/bin/mail -s hi")])
 
 
+def test_a_key_that_a_line_gives_twice_is_noted(written):
+    plan = plan_of(written("NodeName=a Features=x Feature=y"))
+    assert (plan.features, noted(plan)) == ({"a": ["y"]}, [(1, "Features=x")])
+
+
+def test_a_limit_of_0_is_not_lifted_in_silence(written):
+    plan = plan_of(written("PartitionName=p Nodes=ALL MaxNodes=0 MaxTime=INFINITE"))
+    assert noted(plan) == [(1, "MaxNodes=0")]
+    plan = plan_of(written("c q a\ns q a resources_max.gpus=0\ns q a max_running=0"))
+    assert noted(plan) == [(2, "resources_max.gpus"), (3, "max_running")]
+
+
 def test_a_session_copied_from_a_terminal_is_a_dump(written):
     plan = plan_of(written("Max open servers: 9\nQmgr: p s\ncreate queue a\nQmgr: quit\n"))
     assert list(plan.queues) == ["a"]
@@ -163,6 +175,8 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(name, save, written):
         ('A=1\nDownNodes=a Reason="open', "line 2: can't read"),
         ("A=1\nB=2\nnonsense here", "line 3: can't read"),
         ("A=1\nInclude missing.conf", "line 2: Include: can't read"),
+        ("PartitionName=p \\\n# MaxTime=5 \\\n AllowGroups=ml", "line 3: AllowGroups belongs to"),
+        ("A=1\nNodes=n1 PartitionName=p", "line 2: Nodes belongs to"),
         ("A=1\nInclude file", "includes itself"),
         ("a np=2\nb np=two", "line 2: np"),
         ("a np=2\na fast", "line 2: node a is also on line 1"),
