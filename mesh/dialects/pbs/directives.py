@@ -113,10 +113,12 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
 class Asked:
     """The `fields` that the options speak of, and what else qsub needs to know."""
 
-    def __init__(self, parsed: Parsed, *, array: bool = False) -> None:
+    def __init__(self, parsed: Parsed, *, array: bool = False, altering: bool = False) -> None:
         self.parsed, last = parsed, parsed.last
+        self._altering = altering
         self.fields: dict[str, Any] = {}
         self.depend = Depend()
+        self._depends: list[str] = []  # the value of each depend=, which all count
         self.interactive = "I" in parsed
         self.shell = last["S"].read(environment.chosen_shell) if "S" in parsed else b""
         self.array = array or "t" in parsed
@@ -196,7 +198,12 @@ class Asked:
 
     def _attribute(self, given: Given, name: str, text: str) -> None:
         if name == "depend":
-            self.depend = Depend(text)
+            # As in depend=afterok$IDS, with IDS unset. Only qalter means "none" by it.
+            if not self._altering and any(":" not in part for part in text.rstrip(",").split(",")):
+                Depend(text)  # an unknown type is the likelier slip
+                raise InvalidError(f"{quoted(text)} lacks a job's id. Write it like afterok:7.")
+            self._depends.append(text)
+            self.depend = Depend(",".join(self._depends))
             self.fields["dependency"] = self.depend.after
             if self.depend.on:
                 self.fields["hold"], self.labels[AWAITED] = True, str(self.depend.on)

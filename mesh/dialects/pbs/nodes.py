@@ -111,14 +111,43 @@ def fill(request: Submit, listed: dict[str, str], warnings: list[str]) -> None:
         raise InvalidError(f"{ways[0]} can't go with {ways[1]}. Ask with one of them.")
 
     request["groups"] = groups = _groups(request, listed, place, warnings)
+    _check_agreement(listed, groups, place)
     for group in groups:
         if "gpus" in listed:
-            group.setdefault("gpus", int(listed["gpus"]))
+            group["gpus"] = group.get("gpus") or int(listed["gpus"])
         if "feature" in listed:
             group.setdefault("features", [[]])[0] += listed["feature"].split(":")
     if "host" in listed:
-        groups[0]["names"] = [listed["host"]]
+        # The word that `nodes=` began with stays: it may be a property.
+        words = [word for word in groups[0].get("names", []) if word != listed["host"]]
+        groups[0]["names"] = [listed["host"], *words]
+    if values.size(listed.get("mem", "0")) and "pmem" in listed:
+        warnings.append("-l pmem is ignored: mem says how much memory the job has.")
     _add_memory(request, listed)
+
+
+def _check_agreement(listed: dict[str, str], groups: list[GroupAsk], place: list[str]) -> None:
+    """Where two resources say different things, one of them would be dropped."""
+    way = next((name for name in ("nodes", "procs", "select", "nodect") if name in listed), "")
+    if not way:
+        return
+    # With select, the job's totals follow from its chunks.
+    chunks = _chunks(listed[way]) if way == "select" else []
+    count, gpus = sum(group["count"] for group in chunks or groups), int(listed.get("gpus", 0))
+    cpus = sum(c["count"] * c["cpus"] for c in chunks) or int(listed.get("procs", 0))
+    mem = sum(c["count"] * c.get("mem", 0) for c in chunks)
+    clashes = {
+        "ncpus": 0 < cpus < int(listed.get("ncpus", 0)),
+        "mem": mem and values.size(listed.get("mem", "0")) not in (0, mem),
+        "nodect": int(listed.get("nodect", count)) != count,
+        "gpus": any(0 < group.get("gpus", 0) < gpus for group in groups),
+        "place": (way != "select" and "pack" in place and (count > 1 or way == "procs"))
+        or (way == "procs" and {"scatter", "vscatter"} & {*place}),
+    }
+    for name in (name for name, clash in clashes.items() if clash):
+        raise InvalidError(
+            f"{name}={listed[name]} disagrees with {way}={listed[way]}. Ask with one of them."
+        )
 
 
 def _groups(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 
 from mesh.client import Client, steps, submission
 from mesh.client import values as plain
@@ -29,6 +30,8 @@ TABLE = Table(
     *command.COMMON,
     refused("-e", "VARIABLES", "the whole environment is passed; set them in it"),
 )
+
+_MEANT_FOR_ALL = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGTERM)
 
 
 class _Listener(steps.Listener):
@@ -72,7 +75,7 @@ def main(words: list[str]) -> int:
         listener = _Listener(slots, "v" in parsed)
         last = steps.run(step, listener, input=steps.NO_TASK, pmi=False)
         status = max(status, last)
-        if last > 128:  # a signal, which may have been meant for all of them
+        if last - 128 in _MEANT_FOR_ALL:
             break
     return status
 

@@ -71,7 +71,7 @@ def _asked(parsed: Parsed, *, array: bool) -> Asked:
     for given in parsed.given:
         if given.name not in ("h", "t"):
             shared.add(given)
-    asked = Asked(shared, array=array)
+    asked = Asked(shared, array=array, altering=True)
     for field in _FIXED.keys() & asked.fields.keys():
         raise UsageError(f"{_FIXED[field]} can't be changed: {_AGAIN}.")
     if asked.interactive or asked.depend.before or asked.depend.on:

@@ -118,6 +118,8 @@ def submitted(request: Submit, send: Callable[[], T]) -> T:
     try:
         return errors.without_unknown_account("qsub", request, send)
     except UnansweredError as error:
+        if "step" in request:  # its message already says what became of the job
+            raise
         raise report.StopError(
             error.exit_status,
             f"qsub: {error} The job may have been submitted: look for"

@@ -54,6 +54,35 @@ def test_nodes(resources, groups):
     assert fields["groups"] == groups and "loose" not in fields
 
 
+@pytest.mark.parametrize(
+    "resources",
+    [
+        "procs=4,ncpus=8",
+        "select=1:ncpus=2,ncpus=4",
+        "select=1:mem=1gb,mem=4gb",
+        "nodes=2,nodect=3",
+        "nodes=1:gpus=1,gpus=2",
+        "nodes=2,place=pack",
+        "procs=2,place=scatter",
+    ],
+)
+def test_resources_that_disagree_are_refused(resources):
+    first, second = resources.split(",")
+    with pytest.raises(InvalidError, match=f"{second} disagrees with {first}"):
+        read(f"-l {resources}")
+
+
+def test_resources_that_agree_all_count():
+    assert read("-l select=2:ncpus=2:mem=1gb,ncpus=4,mem=2gb,nodect=2")[0]["loose"]["mem"] == GB
+    assert read("-l nodes=n1+n1,gpus=1")[0]["groups"][0]["gpus"] == 1
+    assert read("-l nodes=fast,host=n2")[0]["groups"][0]["names"] == ["n2", "fast"]
+
+
+def test_every_dependency_counts():
+    fields, _ = read("-W depend=afterokarray:7[]", "-W depend=afterok:8")
+    assert fields["dependency"] == "afterok:7,afterok:8"
+
+
 def test_procs_and_plain_chunks_go_anywhere():
     assert read("-l procs=4,mem=2gb")[0]["loose"] == {"tasks": 4, "cpus": 1, "mem": GB // 2}
     assert read("-l select=6:ncpus=2:mem=1gb")[0]["loose"] == {"tasks": 6, "cpus": 2, "mem": GB}
@@ -120,6 +149,9 @@ def test_a_field(line, field, value):
         ("-a 2561", "not a time"),
         ("-t 5-1", "backwards"),
         ("-W depend=afterok:", "lacks a job's id"),
+        ("-W depend=afterok", "lacks a job's id"),
+        ("-W depend=afterok:7,afterany", "lacks a job's id"),
+        ("-W depend=", "lacks a job's id"),
         ("-W depend=afterok:7.elsewhere", "7.elsewhere"),
         ("-W stagein=a@b:c", "stagein is not supported"),
         ("-u somebody-else", "-u"),
@@ -139,6 +171,7 @@ def test_a_refusal_names_the_line_and_the_cause(line, words):
         ("-l qos=high", "qos is ignored"),
         ("-l mem=4000", "4000 bytes"),
         ("-l nodes=1:gpus=1:exclusive_process", "exclusive_process is ignored"),
+        ("-l mem=1gb,pmem=2gb", "pmem is ignored"),
         ("-p 10", "above 0 is ignored"),
         ("-v NOT_SET_ANYWHERE", "isn't set"),
         ("-W umask=22", "means 026"),

@@ -170,6 +170,11 @@ def test_pbsdsh_runs_on_each_slot(torque):
     assert "inside a job" in torque.refusal("pbsdsh true")[1]
 
 
+def test_pbsdsh_goes_on_to_the_next_copy_after_one_fails(torque):
+    script = "pbsdsh -s sh -c 'echo $PBS_VNODENUM; exit 255' 2>/dev/null; echo $?"
+    assert torque.output(script, "-l nodes=1:ppn=2").split() == ["0", "1", "255"]
+
+
 def test_mpich_takes_its_ranks_from_the_node_file_and_starts_them_as_a_step(torque):
     need(shutil.which("mpiexec.hydra"), "MPICH")
     script = "mpiexec.hydra -localhost 127.0.0.1 sh -c 'echo $PMI_RANK of $PMI_SIZE' | sort"
