@@ -140,7 +140,8 @@ def _check_agreement(listed: dict[str, str], groups: list[GroupAsk], place: list
         "ncpus": 0 < cpus < int(listed.get("ncpus", 0)),
         "mem": mem and values.size(listed.get("mem", "0")) not in (0, mem),
         "nodect": int(listed.get("nodect", count)) != count,
-        "gpus": any(0 < group.get("gpus", 0) < gpus for group in groups),
+        "gpus": "gpus" in listed
+        and any(group.get("gpus", 0) not in (0, gpus) for group in chunks or groups),
         "place": (way != "select" and "pack" in place and (count > 1 or way == "procs"))
         or (way == "procs" and {"scatter", "vscatter"} & {*place}),
     }

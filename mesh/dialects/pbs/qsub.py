@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 from mesh.cli import output
@@ -38,6 +39,8 @@ def main(words: list[str]) -> int:
     script, name = _script(given)
     mark = given.value("C", os.environ.get("PBS_DPREFIX", directives.MARK))
     parsed = directives.parse(script, mark)
+    if mark and not parsed.given and re.search(rb"(?m)^#SBATCH\s", script):
+        parsed.warnings.append("#SBATCH lines are ignored. Submit this script with sbatch.")
     parsed.extend(given)
     asked = Asked(parsed)
     request = _request(asked, script, name)

@@ -62,6 +62,7 @@ def test_nodes(resources, groups):
         "select=1:mem=1gb,mem=4gb",
         "nodes=2,nodect=3",
         "nodes=1:gpus=1,gpus=2",
+        "nodes=1:gpus=1,gpus=0",
         "nodes=2,place=pack",
         "procs=2,place=scatter",
     ],

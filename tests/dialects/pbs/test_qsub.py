@@ -170,6 +170,11 @@ def test_pbsdsh_runs_on_each_slot(torque):
     assert "inside a job" in torque.refusal("pbsdsh true")[1]
 
 
+def test_a_script_that_has_only_slurms_directives_gets_a_warning(torque):
+    assert "sbatch" in torque.run("qsub", input="#SBATCH -t 5\ntrue").stderr
+    assert not torque.run("qsub", input="#SBATCH -t 5\n#PBS -l walltime=300\ntrue").stderr
+
+
 def test_pbsdsh_goes_on_to_the_next_copy_after_one_fails(torque):
     script = "pbsdsh -s sh -c 'echo $PBS_VNODENUM; exit 255' 2>/dev/null; echo $?"
     assert torque.output(script, "-l nodes=1:ppn=2").split() == ["0", "1", "255"]
