@@ -65,6 +65,11 @@ def _create(args: argparse.Namespace) -> int:
     from mesh.transport import keys, tokens
 
     given = values.from_arguments(args, {"expires": values.duration, "name": values.hosts})
+    # As a job's time limit, 0 means none. Nobody should get an endless token by that.
+    if given.get("expires") == 0 and not args.expires.strip().isalpha():
+        raise InvalidError("--expires is zero. Give a time such as 30m, or unlimited.")
+    if args.name is not None and not given.get("name"):
+        raise InvalidError("--name is empty. Name the hosts, or leave it out to allow any.")
     if (known := host.load(Folder())) is None:
         raise InvalidError("this host is no head, nor has it joined one. Run `mesh init` first.")
     try:

@@ -47,5 +47,12 @@ def misplaced(host: Host | None) -> Mapping[str, str]:
 
 
 def load_settings(folder: Folder) -> settings.Settings:
-    text = settings.read_text(folder.settings)
-    return settings.parse(text, folder.settings, misplaced(load(folder)))
+    known, text = load(folder), settings.read_text(folder.settings)
+    chosen = settings.parse(text, folder.settings, misplaced(known))
+    # Without it the agents would take this for a `mesh up` cluster, where every host is trusted.
+    if known and known.head and not chosen.listen:
+        raise InvalidError(
+            f"{printable(folder.settings)} has no listen, which a head needs. Put it back, or run"
+            f" `mesh init --listen {known.address}`."
+        )
+    return chosen

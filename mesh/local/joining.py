@@ -54,7 +54,8 @@ def init(folder: Folder, listen: str, values: dict[str, Any]) -> tuple[Host, str
 
 def _existing(folder: Folder) -> Host | None:
     known = host.load(folder)
-    if known is None and os.path.exists(folder.database):
+    # With `listen`, it is a head that has lost its host.json.
+    if not (known or settings.load(folder.settings).listen) and os.path.exists(folder.database):
         raise InvalidError(
             f"{printable(folder.path)} holds a `mesh up` cluster. Set MESH_DIR to another folder."
         )

@@ -1,5 +1,6 @@
 """Joining by token, and leaving."""
 
+import json
 import stat
 import sys
 
@@ -50,6 +51,45 @@ def test_keys_are_private_and_the_token_is_kept_nowhere(site):
     files = [p for each in (host, site.head) for p in each.folder.rglob("*") if p.is_file()]
     assert [path for path in files if secret in path.read_bytes()] == []
     site.head.mesh("node", "remove", "k1")
+
+
+@pytest.mark.parametrize("option", ["--expires=0", "--expires=0s", "--name="])
+def test_an_empty_limit_makes_no_unlimited_token(site, option):
+    before = site.head.json("token", "--list")
+    refused = site.head.mesh("token", option, check=False)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert site.head.json("token", "--list") == before
+
+
+def test_a_heads_file_without_listen_is_refused(site):
+    path = site.head.folder / "settings.toml"
+    before = path.read_text()
+    path.write_text("kill_wait = 30\n")
+    try:
+        for verb in ("reload", "up"):
+            refused = site.head.mesh(verb, check=False)
+            assert (refused.returncode, "has no listen" in refused.stderr) == (2, True)
+    finally:
+        path.write_text(before)
+
+
+@pytest.mark.slow
+def test_a_head_that_loses_its_host_file_trusts_no_host_more_and_init_mends_it(tmp_path):
+    with running_site(tmp_path) as site:
+        login = site.join("l1", role="login")
+        identity = site.head.folder / "host.json"
+        before = identity.read_text()
+        site.head.down()
+        identity.unlink()
+        site.head.mesh("init", "--listen", json.loads(before)["address"])
+        assert identity.read_text() == before
+
+        identity.unlink()
+        (site.head.folder / "settings.toml").write_text("")
+        site.head.up()  # as a `mesh up` cluster, on the same port
+        until(lambda: login.mesh("nodes", check=False).returncode == 0, "l1 to come back")
+        refused = login.mesh("node", "drain", "n1", "--reason", "mine", check=False)
+        assert "only from an admin host" in refused.stderr
 
 
 def test_bad_tokens_are_named_for_what_they_are(site):

@@ -19,6 +19,7 @@ def vouched(state: State, front: str, caller: Caller) -> Caller:
     if not (0 <= caller.uid < _NOBODY and 0 <= caller.gid < _NOBODY and "\n" not in caller.user):
         raise DeniedError(f"{front} named a user who can't exist. Check its user database.")
     settings = state.settings
-    admin = not settings.listen or front in HEAD or front in settings.admin_hosts
+    local = front in HEAD or not (settings.listen or front in state.hosts)
+    admin = local or front in settings.admin_hosts
     remote = "" if admin else front
     return caller if caller.remote == remote else replace(caller, remote=remote)
