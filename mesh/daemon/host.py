@@ -9,6 +9,8 @@ from mesh.errors import InvalidError
 from mesh.folder import Folder, replace_file
 from mesh.model.text import printable
 
+REMOVED = 78  # the exit status of an agent that it is no use restarting
+
 
 class Host(NamedTuple):
     broker: str  # its public key

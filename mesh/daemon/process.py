@@ -22,8 +22,6 @@ from mesh.transport.link import RefusedError
 
 log = logging.getLogger(__name__)
 
-REMOVED = 78  # the exit status of an agent that it is no use restarting
-
 
 @dataclass
 class Context:
@@ -97,7 +95,7 @@ def run(name: str, args: argparse.Namespace, service: Service) -> int:
         anyio.run(_until_stopped, service, context)
     except (MeshError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
-        return REMOVED if isinstance(error, RefusedError) and error.removed else 1
+        return host.REMOVED if isinstance(error, RefusedError) and error.removed else 1
     return 0
 
 

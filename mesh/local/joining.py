@@ -83,6 +83,11 @@ def join(
         )
     if known and known.head and role == "login":
         raise InvalidError("this is the head, which has a login agent. Run `mesh up`.")
+    if known and known.head and (shared := [key for key in values if key in settings.OF_NODES]):
+        raise InvalidError(
+            f"on the head, {shared[0]} is every node's setting. Leave it out, or change it for all"
+            " with `mesh up --set`."
+        )
     text = setup.edited(settings.read_text(folder.settings) or _HOST_HEADER, values)
     settings.parse(text, folder.settings, host.misplaced(known or Host(broker, address)))
     setup.make_folder(folder)

@@ -16,6 +16,7 @@ from mesh.local import processes, reloading, setup
 from mesh.local.processes import NODE_PROCESSES, Planned
 from mesh.model import hostlist
 from mesh.model.text import printable
+from mesh.protocol import HEAD
 from mesh.settings import Settings
 from mesh.transport import keys
 
@@ -41,7 +42,13 @@ def up_host(folder: Folder, values: dict[str, Any], timeout: float) -> list[str]
             processes.end_named(folder, name)
         plan = processes.plan_of(folder)
         reviver = Reviver(folder, plan, patience, lock)
-        reviver.wait_for([each.name for each in plan])
+        try:
+            reviver.wait_for([each.name for each in plan])
+        except UnavailableError:
+            if not (known and known.head and reviver.drop_removed("node")):
+                raise
+            host.save(folder, known._replace(role="", name=""))  # no node now, but still the head
+            reviver.wait_for(HEAD)
         return reviver.started
 
 
@@ -112,6 +119,14 @@ class Reviver:
     @property
     def started(self) -> list[str]:
         return list(self._children)
+
+    def drop_removed(self, name: str) -> bool:
+        """Give up on this process if it exited because its host was removed."""
+        if name not in self._children or self._children[name].returncode != host.REMOVED:
+            return False
+        del self._children[name]
+        self._plan = [each for each in self._plan if each.name != name]
+        return True
 
     def wait_for(self, names: Sequence[str]) -> None:
         """Until each of these has joined, or is frozen."""

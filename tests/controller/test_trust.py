@@ -154,3 +154,14 @@ def test_only_a_silent_ephemeral_hosts_name_can_be_taken_over(rig, ephemeral):
     rig.advance(5)
     assert holder_after_join("b") == ("b" if ephemeral else "a")
     assert ("a" * 40 in state.roster.removed) == ephemeral
+
+
+@pytest.mark.parametrize("field", ["output", "error"])
+def test_an_operator_cannot_aim_anothers_output_at_their_files(rig, field):
+    job = rig.submit(hold=True)
+    with pytest.raises(DeniedError, match="only its owner or root"):
+        rig.call("update", OLGA, id=job, **{field: b"/home/ana/.bashrc"})
+    rig.call("update", OLGA, id=job, comment="seen")
+    for who in (ANA, ROOT):
+        rig.call("update", who, id=job, **{field: f"/tmp/{who.user}".encode()})
+        assert rig.call("show", ANA, id=job)[field] == f"/tmp/{who.user}".encode()

@@ -213,6 +213,16 @@ def test_the_head_can_be_a_node_too_and_ephemeral_nodes_leave_no_ghost(tmp_path)
         site.join("box", token=token).down()
         until(lambda: [node.name for node in site.head.client.nodes()] == ["h"], "the ghost to go")
 
+        site.head.mesh("node", "remove", "h")
+        until(lambda: site.head.agent("h")["state"] == "dead", "its agent to exit")
+        assert site.head.json("up")["started"] == []
+        assert {agent["state"] for agent in site.head.json("status")["agents"]} == {"up"}
+
+
+def test_joining_the_head_resizes_no_other_node(site):
+    done = site.head.run_agent("node", "--join", site.token(), "--join-only", "--set", "CPUS=1")
+    assert (done.returncode, "every node's setting" in done.stderr) == (2, True)
+
 
 @pytest.mark.parametrize(
     ("address", "cause"),

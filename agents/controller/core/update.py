@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from agents.controller.core import admission, checks, clock, dependencies, queueing, targets
 from agents.controller.core.admission import Applicant
 from agents.controller.core.state import State
-from mesh.errors import InvalidError
+from mesh.errors import DeniedError, InvalidError
 from mesh.model import limits, ranges
 from mesh.model.jobs import Job, Spec
 from mesh.model.resources import Kind, Request
@@ -24,6 +24,10 @@ def update(state: State, caller: Caller, ask: Update) -> Job:
     _check_waiting(target, ask)
     old = state.spec(job)
     spec = _spec(state, caller, job, old, ask)
+    # They are opened as the owner, so an operator could overwrite any file of theirs, or root's.
+    moved = (spec.output, spec.error) != (old.output, old.error)
+    if moved and not state.owns(caller, job) and caller.uid not in (0, state.owner):
+        raise DeniedError(f"only its owner or root can move job {job.label}'s output. Ask them.")
     throttle = checks.amount("the throttle", ask.get("throttle", 0))
     conditions = job.waits_for, job.waits_for_any
     if "dependency" in ask:
