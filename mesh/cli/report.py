@@ -5,7 +5,7 @@ A job that ran across an end of the period counts for the part inside it.
 Examples:
   mesh report
   mesh report --by account,user --since 30d
-  mesh report --by queue --since 2030-01-01 --until 2030-02-01 --csv >january.csv
+  mesh report --by queue --since 2030-01-01 --until 2030-02-01 --csv
 """
 
 from __future__ import annotations
