@@ -64,7 +64,8 @@ class Streams:
 
     @property
     def output_error(self) -> OSError | None:
-        return self._sinks[OUTPUT].error if self._sinks else None
+        """Why the output, or else the errors, can no longer be written."""
+        return next((sink.error for sink in self._sinks.values() if sink.error), None)
 
     @property
     def written(self) -> bool:

@@ -137,6 +137,14 @@ def test_a_reader_that_leaves_ends_it_quietly_and_frees_the_node(cluster):
     assert cluster.json("jobs") == []
 
 
+def test_a_reader_of_the_errors_that_leaves_ends_it_too(cluster):
+    with running(cluster, "--", "sh", "-c", "yes >&2") as command:
+        assert command.stderr.readline() == b"y\n"
+        command.stderr.close()
+        assert command.wait(DEADLINE) == 141
+    assert cluster.json("jobs") == []
+
+
 def test_a_full_disk_is_reported_and_cancels_the_job(cluster):
     with open("/dev/full", "w") as disk, running(cluster, "--", "yes", stdout=disk) as command:
         assert b"No space left" in command.stderr.read()
