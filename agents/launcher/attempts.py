@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 from agents.launcher import outcomes, recovery
-from agents.launcher.allotment import Allotment, Allotments
+from agents.launcher.allotment import Allotments
 from agents.launcher.attempt import LINGER, Attempt
 from agents.launcher.containment import Members
 from agents.launcher.errand import Errands
@@ -22,6 +22,7 @@ from agents.launcher.memory import MemoryWatch
 from agents.launcher.recovery import Census, Entry
 from agents.launcher.scripts import Scripts
 from agents.launcher.spawn import Spawn
+from agents.launcher.starter import Starter
 from agents.launcher.streams import Streams
 from mesh.protocol.launcher import End, Key, Route, Start
 from mesh.protocol.window import NEVER
@@ -40,7 +41,7 @@ class Attempts:
     ) -> None:
         """`patience` is how long SIGKILL is tried before an attempt ends in spite of it."""
         self._loop, self._link, self._journal, self._scripts = loop, link, journal, scripts
-        self._allotments, self._containment = allotments, allotments.containment
+        self._containment = allotments.containment
         self._patience = patience
         self._boot = boot
         self._census = Census()
@@ -50,6 +51,7 @@ class Attempts:
         self._closing: dict[Key, Live] = {}  # stopped or exited, with processes perhaps left
         self._abandoned: list[Members] = []  # of no attempt, but not yet empty
         self._errands = Errands(loop, self._containment, self._survey, patience, self._abandon, {})
+        self._starter = Starter(journal, scripts, allotments, boot, self._fail, self._abandon)
         self.bookends = Bookends(self._errands, journal)
         self._memory = MemoryWatch(loop, self._survey, self._out_of_memory)
         self.shutting_down = False
@@ -86,61 +88,21 @@ class Attempts:
     def start(self, starts: dict[Key, Start]) -> None:
         """Attempts first, since a step may come together with its own."""
         for length in (3, 4):
-            self._start({key: start for key, start in starts.items() if len(key) == length})
-
-    def _start(self, starts: dict[Key, Start]) -> None:
-        spawns = []
-        for key, start in starts.items():
-            if key in self._live or key in self._ended:
-                continue
-            if (within := self._live.get(key[:3])) and within.prologue:
-                within.deferred.setdefault(key, start)
-                continue
-            try:
-                spawns.append(self._prepare(key, start))
-            except LaunchError as error:
-                self._report(key, start["route"], outcomes.plain(error.code, error.reason))
-        for spawn in spawns:
-            spawn.fork()
-        for spawn in spawns:
-            try:
-                entry = self._record(spawn)
-            except LaunchError as error:
-                spawn.discard()
-                self._abandoned.append(spawn.enclosure)
-                self._report(
-                    spawn.key, spawn.start["route"], outcomes.plain(error.code, error.reason)
-                )
-            else:
+            new = {}
+            for key, start in starts.items():
+                if len(key) != length or key in self._live or key in self._ended:
+                    continue
+                if (within := self._live.get(key[:3])) and within.prologue:
+                    within.deferred.setdefault(key, start)
+                elif self.shutting_down:
+                    self._fail(key, start, refused("the node is shutting down"))
+                else:
+                    new[key] = start
+            for spawn, entry in self._starter.start(new, self._live):
                 self._follow(spawn, entry)
 
-    def _prepare(self, key: Key, start: Start) -> Spawn:
-        if self.shutting_down:
-            raise refused("the node is shutting down")
-        if (len(key) == 4) != bool(start["part"]):
-            raise refused("only a step has a part, and each has one")
-        if len(key) == 3:
-            return Spawn(key, start, Allotment(self._allotments), None, self._scripts)
-        if (within := self._live.get(key[:3])) and within.enclosure and within.allotment:
-            return Spawn(key, start, within.allotment, within.enclosure, self._scripts)
-        raise refused("its job isn't running on this node")
-
-    def _record(self, spawn: Spawn) -> Entry:
-        if spawn.failure:
-            raise spawn.failure
-        pids = [task.pid for task in spawn.tasks]
-        try:
-            entry = recovery.entry_for(spawn.start, pids, spawn.enclosure.cgroup, self._boot)
-            if len(spawn.key) == 3:
-                entry["tmpdir"] = spawn.allotment.tmpdir
-            if spawn.hooks and spawn.hooks["epilogue"]:
-                entry["hooks"] = spawn.hooks
-            if spawn.held:  # should we die now, the job can safely go to another node
-                entry["end"] = outcomes.plain("refused", "the launcher died during the prologue")
-            self._journal.require(spawn.key, entry)
-        except OSError as error:
-            raise refused(f"can't write to the launcher's journal: {error.strerror}") from None
-        return entry
+    def _fail(self, key: Key, start: Start, error: LaunchError) -> None:
+        self._report(key, start["route"], outcomes.plain(error.code, error.reason))
 
     def _follow(self, spawn: Spawn, entry: Entry) -> None:
         key, start, tasks = spawn.key, spawn.start, spawn.tasks
@@ -183,7 +145,7 @@ class Attempts:
         else:
             self._loop.call_by(0.0, self._tend)
         deferred, live.deferred = live.deferred, {}
-        self._start(deferred)
+        self.start(deferred)
 
     def _begin(self, live: Live) -> None:
         key = live.attempt.key

@@ -13,9 +13,11 @@ from agents.launcher.loop import Callback, Loop
 
 _PERIOD = 0.25
 _UNLIMITED_EVERY = 4  # periods
-# Measuring pauses after each slice, for so many times as long as that took.
-_SLICE = 0.005
+# Measuring pauses after each slice, for so many times as long as that took. Both are in CPU time,
+# or a busy node would be measured least.
+_SLICE = 0.02
 _REST = 20
+_LONGEST_REST = 2.0
 
 # Memory that only the job's end frees, which files mapped from disk are not.
 _QUICK = ("status", (b"\nRssAnon:", b"\nRssShmem:", b"\nVmSwap:"))
@@ -64,17 +66,17 @@ class MemoryWatch:
                 self._exceeded(live)
 
     def _work(self) -> None:
-        began = time.monotonic()
+        began = time.process_time()
         self._round = self._round or self._measure_all()
         pause = 0.0
         for _ in self._round:
-            if time.monotonic() > began + _SLICE:
+            if time.process_time() > began + _SLICE:
                 break
         else:
             self._round, pause = None, _PERIOD
         if self._round or self._watched:
-            now = time.monotonic()
-            self._loop.call_by(now + max(pause, min((now - began) * _REST, 5.0)), self._work)
+            rest = min((time.process_time() - began) * _REST, _LONGEST_REST)
+            self._loop.call_by(time.monotonic() + max(pause, rest), self._work)
 
     def _measure_all(self) -> Iterator[None]:
         self._rounds += 1

@@ -18,7 +18,7 @@ from mesh.protocol.launcher import SCOPE, SOCKET
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
-DEADLINE = 30
+DEADLINE = 300 if os.environ.get("EMULATED") else 30
 ROUTE = ("login", b"0123456789abcdef", 0)
 
 _jobs = itertools.count(1)
@@ -72,7 +72,7 @@ class Launcher:
             connection.settimeout(DEADLINE)
             return connection
 
-        return until(attempt)
+        return until(attempt, seconds=DEADLINE)
 
     def connect(self):
         """Returns how each attempt in the greeting ended, by key."""
@@ -203,5 +203,5 @@ class Launcher:
 
     def pids(self, key, count):
         """Waits for the job to print so many lines, each a pid."""
-        until(lambda: self.output(key).count(b"\n") >= count)
+        until(lambda: self.output(key).count(b"\n") >= count, seconds=DEADLINE)
         return [int(line) for line in self.output(key).splitlines()[:count]]

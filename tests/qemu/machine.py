@@ -45,7 +45,7 @@ TTYPath=/dev/ttyS0
 CHECK = """set -e
 mkswap -q /dev/vda && swapon /dev/vda
 mkdir /scratch && mkfs.ext4 -q /dev/vdb && mount /dev/vdb /scratch && chmod 1777 /scratch
-export TMPDIR=/scratch HOME=/root CI=1
+export TMPDIR=/scratch HOME=/root CI=1 EMULATED=1
 cd {folder}
 {command}
 echo "the guest's command succeeded"

@@ -1,0 +1,75 @@
+"""Takes the launches that arrived together as far as the journal, with their gates still shut."""
+
+from collections.abc import Callable, Iterator
+
+from agents.launcher import outcomes, recovery
+from agents.launcher.allotment import Allotment, Allotments
+from agents.launcher.containment import Members
+from agents.launcher.failures import LaunchError, refused
+from agents.launcher.journal import Journal
+from agents.launcher.live import Live
+from agents.launcher.recovery import Entry
+from agents.launcher.scripts import Scripts
+from agents.launcher.spawn import Spawn
+from mesh.protocol.launcher import Key, Start
+
+
+class Starter:
+    def __init__(
+        self,
+        journal: Journal,
+        scripts: Scripts,
+        allotments: Allotments,
+        boot: str,
+        fail: Callable[[Key, Start, LaunchError], None],
+        abandon: Callable[[Members], None],
+    ) -> None:
+        self._journal, self._scripts, self._allotments = journal, scripts, allotments
+        self._boot, self._fail, self._abandon = boot, fail, abandon
+
+    def start(
+        self, starts: dict[Key, Start], live: dict[Key, Live]
+    ) -> Iterator[tuple[Spawn, Entry]]:
+        spawns = []
+        for key, start in starts.items():
+            try:
+                spawns.append(self._prepare(key, start, live.get(key[:3])))
+            except LaunchError as error:
+                self._fail(key, start, error)
+        for spawn in spawns:
+            spawn.fork()
+        for spawn in spawns:
+            try:
+                entry = self._record(spawn)
+            except LaunchError as error:
+                spawn.discard()
+                self._abandon(spawn.enclosure)
+                self._fail(spawn.key, spawn.start, error)
+            else:
+                yield spawn, entry
+
+    def _prepare(self, key: Key, start: Start, within: Live | None) -> Spawn:
+        if (len(key) == 4) != bool(start["part"]):
+            raise refused("only a step has a part, and each has one")
+        if len(key) == 3:
+            return Spawn(key, start, Allotment(self._allotments), None, self._scripts)
+        if within and within.enclosure and within.allotment:
+            return Spawn(key, start, within.allotment, within.enclosure, self._scripts)
+        raise refused("its job isn't running on this node")
+
+    def _record(self, spawn: Spawn) -> Entry:
+        if spawn.failure:
+            raise spawn.failure
+        pids = [task.pid for task in spawn.tasks]
+        try:
+            entry = recovery.entry_for(spawn.start, pids, spawn.enclosure.cgroup, self._boot)
+            if len(spawn.key) == 3:
+                entry["tmpdir"] = spawn.allotment.tmpdir
+            if spawn.hooks and spawn.hooks["epilogue"]:
+                entry["hooks"] = spawn.hooks
+            if spawn.held:  # should we die now, the job can safely go to another node
+                entry["end"] = outcomes.plain("refused", "the launcher died during the prologue")
+            self._journal.require(spawn.key, entry)
+        except OSError as error:
+            raise refused(f"can't write to the launcher's journal: {error.strerror}") from None
+        return entry
