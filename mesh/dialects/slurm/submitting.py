@@ -71,7 +71,8 @@ def submission(command: str) -> Iterator[None]:
         raise
     except UnansweredError as error:
         # Not "Socket timed out", on which clients submit again.
-        raise StopError(1, f"{start} {error} {doubt}") from None
+        # An attached job goes with its command, as the error already says.
+        raise StopError(1, f"{start} {error}{f' {doubt}' * (command == 'sbatch')}") from None
     except MeshError as error:
         known = (text for sign, text in _REFUSALS.items() if re.search(sign, str(error)))
         summary = next(known, "Unspecified error")

@@ -33,6 +33,13 @@ def test_a_submission_in_doubt_does_not(slurm):
     assert "may have been submitted" in done.stderr and "Socket timed out" not in done.stderr
 
 
+@pytest.mark.parametrize("command", ["srun", "salloc"])
+def test_an_attached_job_in_doubt_is_only_said_to_be_cancelled(slurm, command):
+    with slurm.cluster.frozen("login"):
+        done = slurm.run(f"{command} true", status=1, env={"MESH_TIMEOUT": "0.3"})
+    assert "cancelled" in done.stderr and "squeue" not in done.stderr
+
+
 def test_the_command_line_beats_variables_which_beat_the_script(slurm):
     script = "#SBATCH -J script -t 1 -c 2 --qos=high -A proj\ntrue\n"
     env = {"SBATCH_JOB_NAME": "variable", "SBATCH_TIMELIMIT": "2"}
