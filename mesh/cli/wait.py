@@ -17,7 +17,7 @@ import time
 from mesh.cli import output, selection
 from mesh.client import Client, pages
 from mesh.errors import MeshError
-from mesh.model.states import ENDED
+from mesh.model.states import ENDED, ending
 from mesh.model.units import format_duration
 
 TYPE_CHECKING = False
@@ -26,13 +26,6 @@ if TYPE_CHECKING:
 
 _BAR_CELLS = 24
 _CLEAR_LINE = "\r\x1b[K"
-_ENDINGS = {
-    "failed": "failed",
-    "cancelled": "was cancelled",
-    "timeout": "timed out",
-    "out_of_memory": "ran out of memory",
-    "node_lost": "lost its node",
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +83,5 @@ def _failure(client: Client, ids: list[str], counts: dict[str, int]) -> str:
     job = next(pages.listed(client, ids, {"states": list(bad), "ended": True}), None)
     if job is None:  # it has been rerun since
         return f"{summary}."
-    how, reason = _ENDINGS[job["state"]], job["reason"].rstrip(".")
-    how = f"was {reason}" if reason.startswith("cancelled") else f"{how}: {reason}"
-    ending = f"job {job['id']} {how}."
-    return ending if total == 1 else f"{summary}; {ending}"
+    words = f"job {job['id']} {ending(job['state'], job['reason'])}."
+    return words if total == 1 else f"{summary}; {words}"

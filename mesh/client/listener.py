@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import sys
 
+from mesh.model import states
 from mesh.model.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
-
-_ENDINGS = {
-    "failed": "failed",
-    "cancelled": "was cancelled",
-    "timeout": "timed out",
-    "out_of_memory": "ran out of memory",
-    "node_lost": "lost a node",
-}
 
 
 class Listener:
@@ -49,9 +42,8 @@ class Listener:
 
     def ended(self, view: Mapping[str, Any], counts: Mapping[str, int]) -> str | None:
         """It didn't complete. An array has its tasks' `counts` by state, and the worst's view."""
-        reason = view["reason"].rstrip(".")
-        ending = f"{title(view)} {_ENDINGS[view['state']]}"
-        ending += f": {reason}" if reason not in ("", view["state"]) else ""
+        reason = view["reason"]
+        ending = f"{title(view)} {states.ending(view['state'], reason)}"
         if (total := sum(counts.values())) > 1:
             failures = total - counts.get("completed", 0)
             return self.notice(f"{failures:,} of {total:,} tasks didn't complete; {ending}.")

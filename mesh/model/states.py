@@ -75,3 +75,21 @@ END_REASONS: dict[str, JobState | None] = {
     "refused": None,  # the node's doing, before anything of the job ran
     "rerun": None,
 }
+
+_ENDINGS = {
+    "failed": "failed",
+    "cancelled": "was cancelled",
+    "timeout": "timed out",
+    "out_of_memory": "ran out of memory",
+    "node_lost": "lost a node",
+}
+
+
+def ending(state: str, reason: str) -> str:
+    """What follows "job 12" for one that didn't complete, saying nothing twice."""
+    how, reason = _ENDINGS[state], reason.rstrip(".")
+    if reason.startswith(how):
+        return reason
+    if reason.startswith("cancelled"):
+        return f"was {reason}"
+    return f"{how}: {reason}" if reason else how
