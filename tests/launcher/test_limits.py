@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.launcher.command import Command
-from tests.launcher.harness import end_after_boot, trees
+from tests.launcher.harness import DEADLINE, end_after_boot, trees
 from tests.support.needs import need
 from tests.support.waiting import alive, until
 
@@ -85,7 +85,7 @@ def test_the_file_cache_is_neither_a_peak_nor_an_excess(kernel):
 
 
 def test_without_a_limit_the_peak_adds_up_the_processes(either):
-    held = hog(40, "print(1, flush=True); time.sleep(2.5)")
+    held = hog(40, f"time.sleep({DEADLINE / 12})")  # to be measured, even in an emulator
     end, _ = either.run("sh", "-c", f"{held} & {held}; wait")
     assert 80 * MIB <= end["peak_mem"] < 120 * MIB
 
