@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-clients lint soak bench
+.PHONY: demo test test-slow test-clients test-qemu lint soak bench
 
 demo: .venv/runs  ## start a cluster, run examples/, show the results and stop
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -44,6 +44,9 @@ $(BIN)/python:
 .venv/tests: .venv/runs
 	$(BIN)/pip install --quiet --editable '.[test]'
 	@touch $@
+
+test-qemu: .venv/tests
+	$(BIN)/pytest -m qemu tests/qemu
 
 .venv-clients/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients

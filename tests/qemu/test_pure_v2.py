@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 INSIDE = ["tests/qemu/in_guest.py", "tests/launcher/test_limits.py"]
 
 
-@pytest.mark.slow
+@pytest.mark.qemu
 @pytest.mark.timeout(1260)
 def test_limits_and_delegation_in_a_guest(tmp_path):
     # The guest is emulated, so it loads no plugin and none of the clusters' fixtures.
