@@ -1,5 +1,6 @@
 """Real clusters, which are stopped however a test ends."""
 
+import signal
 from contextlib import contextmanager
 from itertools import count
 
@@ -10,6 +11,9 @@ from tests.support.cluster import Cluster
 
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
+
+# A shell starts a background command with Ctrl-C ignored, and its children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

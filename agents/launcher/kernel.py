@@ -12,6 +12,7 @@ _CLONE_ARGS = struct.Struct("11Q")
 _CLONE_ARGS_SIZE = ctypes.c_size_t(_CLONE_ARGS.size)
 _SIGCHLD = int(signal.SIGCHLD)
 _SIGNAL_RECORD = 128
+_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173, "s390x": 174}
 
 # PyDLL keeps the interpreter's lock across a call, so a new child owns its copy of it.
 _libc = ctypes.PyDLL(None, use_errno=True)
@@ -54,6 +55,13 @@ def signal_descriptor(signals: set[signal.Signals]) -> int:
         # Setting it again would discard a pending SIGCHLD.
         if signal.getsignal(number) != signal.SIG_DFL:
             signal.signal(number, signal.SIG_DFL)
+    # glibc's posix_spawn, which make uses, leaves two ignored that its sigaction won't touch.
+    if call := _RT_SIGACTION.get(os.uname().machine):
+        for reserved in (32, 33):
+            default = ctypes.create_string_buffer(64)
+            _syscall(
+                ctypes.c_long(call), ctypes.c_long(reserved), default, None, ctypes.c_size_t(8)
+            )
     mask = (ctypes.c_ulong * 32)(sum(1 << (number - 1) for number in signals))
     return _checked(_libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
 

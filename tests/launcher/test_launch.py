@@ -59,8 +59,7 @@ def test_nothing_of_the_agent_leaks_in(unstarted):
         unstarted.boot(preexec_fn=taint, pass_fds=[stray.fileno()])
     status = unstarted.run("cat", "/proc/self/status")[1].decode()
     fields = dict(line.split(":\t", 1) for line in status.splitlines() if ":\t" in line)
-    kept_by_libc = 3 << 31
-    assert int(fields["SigIgn"], 16) & ~kept_by_libc == int(fields["SigBlk"], 16) == 0
+    assert int(fields["SigIgn"], 16) == int(fields["SigBlk"], 16) == 0
     assert fields["NSsid"] == fields["NSpid"]
     assert unstarted.run("sh", "-c", "ls /proc/$$/fd; cat")[1] == b"0\n1\n2\n"
 

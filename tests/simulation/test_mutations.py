@@ -45,9 +45,10 @@ def first_failure():
 @pytest.mark.parametrize(
     ("mutate", "promises"),
     [
-        (
+        pytest.param(
             without_the_attempt_check,
             ["a recorded start is true", "a recorded end is true", "freed only by its own end"],
+            marks=pytest.mark.slow,
         ),
         (without_the_resend, ["everything settles"]),
         (sending_before_the_commit, ["acknowledged means stored", "a launch rests on a commit"]),
