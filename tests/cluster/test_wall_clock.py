@@ -4,7 +4,7 @@ from glob import glob
 import pytest
 
 from mesh.folder import Folder
-from mesh.local import processes
+from mesh.local import processes, setup
 from tests.support.needs import need
 from tests.support.waiting import until
 
@@ -29,11 +29,12 @@ def test_steps_of_the_agents_wall_clock_change_no_time_out(start_cluster, tmp_pa
     }
     cluster.down()
     # Not through `mesh up`, whose time.sleep this library breaks.
-    with monkeypatch.context() as patch:
+    folder = Folder(cluster.folder)
+    with monkeypatch.context() as patch, setup.alone(folder, 10) as lock:
         for name, value in faked.items():
             patch.setenv(name, value)
         for planned in processes.plan(1):
-            processes.start(Folder(cluster.folder), planned)
+            processes.start(folder, planned, lock)
     until(lambda: cluster.agent("n1")["launcher_pid"] and (cluster.folder / "mesh.sock").exists())
     job = cluster.submit("while [ ! -e go ]; do sleep 0.05; done", time="10m")
     cluster.reach(job, "running")
