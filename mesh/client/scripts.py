@@ -75,7 +75,9 @@ def cleaned(data: bytes, name: str) -> bytes:
     if b"\n" not in data:
         return data.replace(b"\r", b"\n")
     # An archive may follow the commands. Then only the lines before the first plain one are mended.
-    lines = None if _is_text(data) else re.match(rb"(?:[^\0\r\n]*+\r++\n)*+(?:[^\0\n]*+\Z)?", data)
+    lines = (
+        None if _is_text(data) else re.match(rb"(?>(?:[^\0\r\n]*+\r++\n)*)(?:[^\0\n]*+\Z)?", data)
+    )
     end = lines.end() if lines else len(data)
     return re.sub(rb"(?<!\r)\r++(?:\n|\Z)", b"\n", data[:end]) + data[end:]
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _LINE_CHARACTERS = 1 << 19
 _CURLY = "\u2018\u2019\u201c\u201d"
-_QUOTED = r"""\\.|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
-_WORD = rf"""(?:{_QUOTED}|[^ \t\f\v"'#\\]++|\\\Z)++"""
+_QUOTED = r"""\\.|"(?>(?:[^"\\]|\\.)*)"|'(?>(?:[^'\\]|\\.)*)'"""
+_WORD = rf"""(?>(?:{_QUOTED}|[^ \t\f\v"'#\\]++|\\\Z)+)"""
 
 
 def read(script: bytes, mark: str, table: Table, *, torque: bool = False) -> Parsed:
@@ -39,10 +39,10 @@ def _lines(
     sought = os.fsencode(mark)
     if sought.lower() not in script.lower():
         return
-    rest = rb"(?:\\\n|.)*+" if torque else rb".*+"
+    rest = rb"(?>(?:\\\n|.)*)" if torque else rb".*+"
     marked = rb"[ \t]*+" + re.escape(sought)
     plain = rb"[ \t]*+(?:#.*+)?" + (rb"|\A:.*+" if torque else b"")
-    header = re.match(rb"(?:(?:%b%b|%b)(?:\n|\Z))*+" % (marked, rest, plain), script)
+    header = re.match(rb"(?>(?:(?:%b%b|%b)(?:\n|\Z))*)" % (marked, rest, plain), script)
     assert header
     number, counted = 1, 0
     line = rb"^([ \t]*+)(%b)(?!\w)(%b)" % (re.escape(sought), rest)
@@ -78,7 +78,7 @@ def _read_line(table: Table, mark: str, text: str, where: str, parsed: Parsed) -
         line = " ".join([mark, *mended])
         return UsageError(f"{where}: {problem} Write: {line[:200]}{'...' if line[200:] else ''}")
 
-    body = re.match(rf"(?:[ \t\f\v]*+{_WORD})*+[ \t\f\v]*+", text)
+    body = re.match(rf"(?>(?:[ \t\f\v]*+{_WORD})*)[ \t\f\v]*+", text)
     assert body
     written = re.findall(_WORD, body[0])
     if written[-1:] == ["\\"]:  # the habit of a shell's lines, which continues nothing here

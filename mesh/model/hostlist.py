@@ -9,13 +9,13 @@ from mesh.errors import InvalidError
 from mesh.model import limits
 from mesh.model.text import quoted
 
-_ITEM = r"(?:[A-Za-z0-9_.-]|\[[0-9,-]++\])++"
+_ITEM = r"(?>(?:[A-Za-z0-9_.-]|\[[0-9,-]++\])+)"
 _BRACKETS = 8
 
 
 def expand(text: str) -> list[str]:
     """The names in a host list, each once."""
-    if not re.fullmatch(rf"\s*+{_ITEM}(?:[,\s]++{_ITEM})*+[,\s]*+", text):
+    if not re.fullmatch(rf"\s*+{_ITEM}(?>(?:[,\s]++{_ITEM})*)[,\s]*+", text):
         raise _malformed(text)
     names: list[str] = []
     for item in re.findall(_ITEM, text):

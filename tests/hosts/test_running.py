@@ -132,7 +132,9 @@ def test_units_pass_systemds_check_and_their_command_runs_the_agent(site, tmp_pa
         checked = subprocess.run(
             ["systemd-analyze", "verify", *paths], capture_output=True, text=True, check=False
         )
-        assert (checked.returncode, "jobmesh" in checked.stderr) == (0, False), checked.stderr
+        # It also remarks on who runs the tests, if that is nobody.
+        remarks = [line for line in checked.stderr.splitlines() if "Special user" not in line]
+        assert (checked.returncode, [line for line in remarks if "jobmesh" in line]) == (0, [])
     lines = (tmp_path / "1/jobmesh-node.service").read_text().splitlines()
     assert {"Delegate=yes", "KillMode=process"} <= set(lines)
     command = next(line for line in lines if line.startswith("ExecStart=")).partition("=")[2]

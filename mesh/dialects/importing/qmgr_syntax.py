@@ -41,7 +41,7 @@ def commands(lines: list[Line]) -> Iterator[Command]:
     for line in lines:
         # A dump that was copied from a session holds qmgr's greeting and its prompts.
         said = re.sub(r"\AQmgr:|\AMax open servers: [0-9]+", "", line.text)
-        for text in re.findall(r'(?:"[^"]*+"|[^;])++', said):
+        for text in re.findall(r'(?>(?:"[^"]*+"|[^;])+)', said):
             if text.strip():
                 with line.blamed():
                     command = _command(line, text.strip())
@@ -77,7 +77,7 @@ def _command(line: Line, text: str) -> Command:
 
 def _assignments(text: str) -> list[Setting]:
     # A comma or a space ends a value only where another assignment follows.
-    value = rf"({_QUOTED}|(?:[^,\s]++|[,\s]++(?![A-Za-z_][\w.]*+\s*+[+-]?=))*+)[,\s]*+"
+    value = rf"({_QUOTED}|(?>(?:[^,\s]++|[,\s]++(?![A-Za-z_][\w.]*+\s*+[+-]?=))*))[,\s]*+"
     pattern, at, found = re.compile(_ASSIGNMENT + value), 0, []
     while at < len(text):
         if not (match := pattern.match(text, at)):

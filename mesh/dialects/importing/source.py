@@ -12,7 +12,7 @@ from mesh.model.text import printable
 FILE_BYTES = 4 << 20
 STANDARD_INPUT = "-"
 
-_BEFORE_COMMENT = re.compile(r'(?:\\#|"[^"]*+"|[^#])*+')
+_BEFORE_COMMENT = re.compile(r'(?>(?:\\#|"[^"]*+"|[^#])*)')
 
 
 class Line(NamedTuple):

@@ -23,7 +23,7 @@ def exported(wanted: Wanted) -> bytes:
     """NAME=VALUE entries, each followed by a NUL."""
     here = dict(os.environb)
     text = os.fsencode(wanted.get("export", ""))
-    entries = re.findall(rb"""(?:"[^"]*+"|'[^']*+'|[^,])++""", text)
+    entries = re.findall(rb"""(?>(?:"[^"]*+"|'[^']*+'|[^,])+)""", text)
     keywords = {entry.upper() for entry in entries} & {b"ALL", b"NONE", b"NIL"}
     if b"ALL" in keywords or not (entries or "export-file" in wanted):
         chosen = dict(here)

@@ -39,7 +39,7 @@ def test_the_wide_table_and_its_filters(torque):
     assert row.split()[:1] + row.split()[2:10] == f"{job} batch wide -- 2 3 1gb 01:00:00 R".split()
     assert hosts == "   n1/0+n1/1+n2/0"
     assert [line.split()[0] for line in torque("qstat -i").splitlines()[5:]] == [held]
-    assert torque("qstat -u nobody") == ""
+    assert torque("qstat -u daemon") == ""
 
 
 def test_states_and_exit_statuses(torque):

@@ -30,7 +30,7 @@ def test_squeue(slurm):
     assert slurm.lines("squeue -h -S-j -O name:4,dependency:") == [
         *("runn(null)", f"heldafterok:{running}(unfulfilled)")
     ]
-    assert slurm.lines("squeue -h -u nobody") == slurm.lines("squeue -h -j 99998,99999") == []
+    assert slurm.lines("squeue -h -u daemon") == slurm.lines("squeue -h -j 99998,99999") == []
     unknown = slurm.run("squeue -j 99999", status=1).stderr
     assert unknown == "slurm_load_jobs error: Invalid job id specified\n"
 
