@@ -10,7 +10,7 @@ from mesh.model.limits import SCRIPT_BYTES
 
 CLEAN = "#!/bin/sh\n# größe\necho one \\\n  two\n".encode()
 MARK = b"\xef\xbb\xbf"
-PAYLOAD = b"PK\x03\x04\r\n\xff" + gzip.compress(b"data") + b"\r\n\0\r\n\r"
+PAYLOAD = b"PK\x03\x04\r\n\xff" + gzip.compress(b"data", mtime=0) + b"\r\n\0\r\n\r"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_payload_and_a_deliberate_return_are_left_alone():
         (b"", "is empty"),
         (MARK + b" \r\n", "is empty"),
         *((CLEAN.decode().encode(code), "UTF-16") for code in ("utf-16", "utf-16-le", "utf-16-be")),
-        (gzip.compress(CLEAN), "binary"),
+        (gzip.compress(CLEAN, mtime=0), "binary"),
         (b"#" * 5_000_000, "5,000,000 bytes; the limit is 4,194,304"),
     ],
     ids=lambda value: str(value[:12]),
