@@ -2,6 +2,7 @@ import pytest
 
 from agents.controller.core import dependencies
 from mesh.errors import InvalidError, NotFoundError
+from mesh.protocol.messages import AttemptReport, Peer, Report
 from tests.controller.rig import BEN, Rig
 
 
@@ -158,3 +159,17 @@ def test_jobs_that_wait_for_a_whole_array_are_not_judged_again_for_each_task(mon
         rig.end(f"1_{index}")
     assert {rig.state(job) for job in waiters} == {"running"}
     assert len(judged) <= 3 * len(waiters)
+
+
+def test_after_an_array_is_met_by_a_start_that_is_reported_during_a_stop():
+    rig = Rig()
+    rig.silent.add("n1")
+    array = rig.submit(array="1", exclude=["n2"])
+    waiter = rig.submit(dependency=f"after:{array}", exclude=["n1"])
+    rig.change("cancel", array)
+    assert (rig.state("1_1"), rig.state(waiter)) == ("stopping", "pending")
+    started = AttemptReport(rig.job("1_1")["number"], 1, "running")
+    session = rig.controller.state.contacts["n1"].session
+    rig.controller.receive(Peer("n1", "node"), Report(session, rig.now, 1, 0, [started]), rig.now)
+    rig.settle()
+    assert rig.state(waiter) == "running"

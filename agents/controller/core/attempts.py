@@ -64,7 +64,8 @@ def _started(state: State, job: Job) -> None:
         if (first := state.spec(job).step) and attempt.open:
             steps.add(state, job, first)
     else:
-        state.moved.append(job)  # another job may wait for this start
+        # Another job may wait for this start, or for those of its whole array.
+        state.moved += [job] if job.array is None else [job, state.jobs[job.array]]
 
 
 def stop(state: State, job: Job, why: Outcome, source: str, event: str = "stopping") -> None:
