@@ -95,7 +95,7 @@ def test_a_node_that_cannot_start_is_named_and_the_others_are_cleaned_up(cluster
     done = shell(cluster, "exec sleep 600", *FOUR, "--output", "%N/out")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "on n2: can't open the output file" in done.stderr
-    assert cluster.node("n1").cpus_used == 0
+    until(lambda: cluster.node("n1").cpus_used == 0, "n1 to be freed")
 
 
 @pytest.mark.parametrize("name", ["INT", "HUP", "QUIT", "TERM"])
