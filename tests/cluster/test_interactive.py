@@ -71,7 +71,8 @@ def test_a_shell_on_a_terminal_ends_with_its_piped_input(cluster):
 
 
 def test_alloc_runs_a_command_here_whose_runs_are_steps(cluster):
-    script = f"echo $MESH_JOB_ID $MESH_NODES $A; {MESH} run -- printenv MESH_JOB_ID; cat; exit 4"
+    step = f"{MESH} run -- printenv MESH_JOB_ID </dev/null"  # or it might take cat's input
+    script = f"echo $MESH_JOB_ID $MESH_NODES $A; {step}; cat; exit 4"
     words = ("--nodes", 2, "--env", "A=b", "--", "sh", "-c", script)
     done = cluster.mesh("alloc", *words, input="typed", check=False)
     job, *rest = done.stdout.split()
